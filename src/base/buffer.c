@@ -1,0 +1,85 @@
+#include "base/buffer.h"
+
+#include "base/vec.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+bool buffer_grow(struct buffer *buffer, size_t extra)
+{
+    buffer->failed = buffer->failed || !vec_grow(&buffer->bytes, &buffer->room, buffer->size + extra + 64, 1);
+    return !buffer->failed;
+}
+
+void buffer_add(struct buffer *buffer, const void *bytes, size_t size)
+{
+    uint8_t *at = size ? buffer_room(buffer, size) : NULL;
+    if (at) {
+        memcpy(at, bytes, size);
+        buffer->size += size;
+    }
+}
+
+void buffer_add_zeros(struct buffer *buffer, size_t size)
+{
+    uint8_t *at = buffer_room(buffer, size);
+    if (at) {
+        memset(at, 0, size);
+        buffer->size += size;
+    }
+}
+
+void buffer_add_varint(struct buffer *buffer, uint64_t value, unsigned max_width)
+{
+    for (value &= low_bits(max_width); max_width > 8 && value > 0x7f; max_width -= 7, value >>= 7)
+        buffer_add_byte(buffer, 0x80 | (value & 0x7f));
+    buffer_add_byte(buffer, (unsigned)value);
+}
+
+void buffer_add_text(struct buffer *buffer, const char *text)
+{
+    buffer_add(buffer, text, strlen(text));
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    for (size_t needed = 128; buffer_room(buffer, needed);) {
+        va_list arguments;
+        va_start(arguments, format);
+        int length = vsnprintf((char *)buffer->bytes + buffer->size, needed + 1, format, arguments);
+        va_end(arguments);
+        if (length < 0 || (size_t)length <= needed) {
+            buffer->size += (size_t)MAX(length, 0);
+            return;
+        }
+        needed = (size_t)length;
+    }
+}
+
+void buffer_add_name(struct buffer *buffer, const char *name, bool escape_spaces)
+{
+    for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
+        bool utf8_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+        if (utf8_control)
+            buffer_printf(buffer, "\\x%02x", *at++);
+        if (utf8_control || *at < ' ' || *at == 0x7f || (*at == ' ' && escape_spaces))
+            buffer_printf(buffer, "\\x%02x", *at);
+        else
+            buffer_add_byte(buffer, *at);
+    }
+}
+
+const char *buffer_text(struct buffer *buffer)
+{
+    uint8_t *end = buffer_room(buffer, 1);
+    if (!end)
+        return "";
+    *end = 0;
+    return (const char *)buffer->bytes;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->bytes);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,39 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static void format_with_cause(struct error *error, const char *cause, const char *format, va_list arguments)
+{
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    size_t length = strlen(error->message);
+    if (cause)
+        snprintf(error->message + length, sizeof error->message - length, ": %.900s", cause);
+}
+
+void error_set(struct error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    format_with_cause(error, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void error_set_errno(struct error *error, const char *format, ...)
+{
+    char text[128];
+    va_list arguments;
+    va_start(arguments, format);
+    format_with_cause(error, strerror_r(errno, text, sizeof text), format, arguments);
+    va_end(arguments);
+}
+
+void error_prefix(struct error *error, const char *format, ...)
+{
+    struct error cause = *error;
+    va_list arguments;
+    va_start(arguments, format);
+    format_with_cause(error, cause.message, format, arguments);
+    va_end(arguments);
+}

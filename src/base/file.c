@@ -1,0 +1,103 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool open_regular(struct file *file, struct error *error)
+{
+    struct stat status;
+    /* Looks before opening, because opening a device can have effects. */
+    if (stat(file->path, &status) != 0)
+        return FAIL_ERRNO(error, "%s", file->path);
+    if (!S_ISREG(status.st_mode))
+        return FAIL(error, "%s: is %s, not a regular file", file->path,
+                    S_ISDIR(status.st_mode) ? "a folder" : "a pipe, socket or device");
+    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0)
+        return FAIL_ERRNO(error, "%s", file->path);
+    file->size = (uint64_t)status.st_size;
+    return true;
+}
+
+struct file *file_open(const char *path, struct error *error)
+{
+    struct file *file = malloc(sizeof *file);
+    if (file)
+        *file = (struct file){.path = strdup(path), .descriptor = -1};
+    if (file && file->path ? open_regular(file, error) : FAIL_MEMORY(error))
+        return file;
+    file_close(file);
+    return NULL;
+}
+
+void file_close(struct file *file)
+{
+    if (!file)
+        return;
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    free(file->path);
+    free(file);
+}
+
+bool file_read(const struct file *file, uint64_t offset, void *bytes, size_t size, struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            return FAIL(error, "%s: the file ends at offset %#" PRIx64 "; did it shrink while being read?",
+                        file->path, offset + done);
+        if (count < 0 && errno != EINTR)
+            return FAIL_ERRNO(error, "%s", file->path);
+        done += (size_t)MAX(count, 0);
+    }
+    return true;
+}
+
+bool file_read_into(const struct file *file, uint64_t offset, uint64_t size, struct buffer *buffer,
+                    struct error *error)
+{
+    if (offset > file->size || size > file->size - offset)
+        return FAIL(error, "%s: %" PRIu64 " bytes at offset %#" PRIx64 " lie beyond the end of the file",
+                    file->path, size, offset);
+    uint8_t *at = buffer_room(buffer, size);
+    if (!at)
+        return FAIL_MEMORY(error);
+    buffer->size += size;
+    return file_read(file, offset, at, size, error);
+}
+
+bool write_fully(int descriptor, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write(descriptor, (const char *)bytes + done, size - done);
+        if (count < 0 && errno != EINTR)
+            return false;
+        done += (size_t)MAX(count, 0);
+    }
+    return true;
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+const char *path_file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_join(const char *folder, const char *name)
+{
+    size_t length = strlen(folder);
+    const char *slash = name[0] == '/' || (length && folder[length - 1] == '/') ? "" : "/";
+    char *path;
+    return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? NULL : path;
+}

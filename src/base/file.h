@@ -1,0 +1,37 @@
+/* An input file. Traces are read with pread rather than mapped: it costs about the same, resident memory
+ * stays small, and a file that shrinks is an error instead of a signal. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct file {
+    char *path;
+    int descriptor;
+    uint64_t size;
+};
+
+/* Opens a regular file. Anything else, such as a FIFO that would block for ever, is refused. */
+struct file *file_open(const char *path, struct error *error);
+void file_close(struct file *file);
+
+static inline void file_close_at(struct file **file)
+{
+    file_close(*file);
+}
+
+/* Reads exactly `size` bytes. Safe from several threads. */
+bool file_read(const struct file *file, uint64_t offset, void *bytes, size_t size, struct error *error);
+
+/* Adds a range of the file to a buffer, checking it against the file's size before allocating. */
+bool file_read_into(const struct file *file, uint64_t offset, uint64_t size, struct buffer *buffer,
+                    struct error *error);
+
+/* Writes all the bytes, or returns false with errno set. */
+bool write_fully(int descriptor, const void *bytes, size_t size);
+
+bool path_is_folder(const char *path);
+const char *path_file_name(const char *path);
+
+/* "folder/name", to be freed; NULL if memory ran out. */
+char *path_join(const char *folder, const char *name);

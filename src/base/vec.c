@@ -1,0 +1,27 @@
+#include "base/vec.h"
+
+bool vec_grow(void *items_at, size_t *room, size_t needed, size_t item_size)
+{
+    size_t new_room = MAX(needed, 2 * *room + 4);
+    void *items;
+    memcpy(&items, items_at, sizeof items);
+    items = reallocarray(items, new_room, item_size);
+    if (!items)
+        return false;
+    memcpy(items_at, &items, sizeof items);
+    *room = new_room;
+    return true;
+}
+
+size_t vec_count_up_to(const void *items, size_t count, size_t item_size, size_t field_at, uint64_t key)
+{
+    size_t low = 0;
+    while (low < count) {
+        size_t middle = low + (count - low) / 2;
+        if (load64((const char *)items + middle * item_size + field_at) <= key)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}

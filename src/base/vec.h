@@ -1,0 +1,35 @@
+/* Growing arrays. A zeroed VEC is empty; its items move when it grows. */
+#pragma once
+
+#include "base/common.h"
+
+#define VEC(type)           \
+    struct {                \
+        type *items;        \
+        size_t count, room; \
+    }
+
+/* Makes room for `extra` more items; false if memory ran out. */
+#define VEC_RESERVE(vec, extra)                 \
+    ((vec)->room - (vec)->count >= (extra) || \
+     vec_grow(&(vec)->items, &(vec)->room, (vec)->count + (extra), sizeof(__typeof__(*(vec)->items))))
+
+#define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, 1) && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
+
+#define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
+
+#define VEC_EACH(item, vec) \
+    for (__typeof__((vec)->items) item = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; (item)++)
+
+#define VEC_SORT(vec, compare) \
+    ((vec)->count ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare) : (void)0)
+
+/* In a VEC sorted by the uint64_t `field`, how many items have it at most `key`. */
+#define VEC_COUNT_UP_TO(vec, field, key)                                        \
+    vec_count_up_to((vec)->items, (vec)->count, sizeof *(vec)->items, \
+                    offsetof(__typeof__(*(vec)->items), field), key)
+
+#define VEC_FREE(vec) (free((void *)(vec)->items), (vec)->items = NULL, (vec)->count = (vec)->room = 0)
+
+bool vec_grow(void *items_at, size_t *room, size_t needed, size_t item_size);
+size_t vec_count_up_to(const void *items, size_t count, size_t item_size, size_t field_at, uint64_t key);

@@ -1,0 +1,102 @@
+#include "code/binary.h"
+
+#include "base/file.h"
+
+#include <elfutils/libdwelf.h>
+#include <sys/mman.h>
+
+static bool read_elf_headers(struct binary *binary, struct error *error)
+{
+    size_t count;
+    elf_version(EV_CURRENT);
+    binary->elf = elf_memory((char *)binary->bytes, binary->size);
+    if (!binary->elf || !gelf_getehdr(binary->elf, &binary->header) || elf_getphdrnum(binary->elf, &count) != 0)
+        return FAIL(error, "%s: damaged ELF file: %s", binary->path, elf_errmsg(-1));
+    for (size_t i = 0; i < count; i++) {
+        GElf_Phdr header;
+        if (!gelf_getphdr(binary->elf, (int)i, &header) || header.p_type != PT_LOAD || header.p_offset > binary->size)
+            continue;
+        struct binary_segment segment = {
+            .address = header.p_vaddr,
+            .offset = header.p_offset,
+            .size = MIN(header.p_filesz, binary->size - header.p_offset),
+            .executable = header.p_flags & PF_X,
+        };
+        if (!VEC_PUSH(&binary->segments, segment))
+            return FAIL_MEMORY(error);
+    }
+    const void *id;
+    ssize_t id_size = dwelf_elf_gnu_build_id(binary->elf, &id);
+    if (id_size > 0)
+        binary->build_id = build_id_from(id, (size_t)id_size);
+    return true;
+}
+
+static bool map_file(struct binary *binary, struct error *error)
+{
+    AUTO(file_close_at) struct file *file = file_open(binary->path, error);
+    if (!file)
+        return false;
+    if (file->size == 0)
+        return FAIL(error, "%s: the file is empty", binary->path);
+    /* Writable, because libelf may convert in place; the mapping is private. */
+    void *bytes = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file->descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return FAIL_ERRNO(error, "%s", binary->path);
+    binary->bytes = bytes;
+    binary->size = file->size;
+    return file->size < SELFMAG || memcmp(bytes, ELFMAG, SELFMAG) != 0 || read_elf_headers(binary, error);
+}
+
+struct binary *binary_open(const char *path, struct error *error)
+{
+    struct binary *binary = calloc(1, sizeof *binary);
+    if (binary)
+        binary->path = strdup(path);
+    if (binary && binary->path ? map_file(binary, error) : FAIL_MEMORY(error))
+        return binary;
+    binary_close(binary);
+    return NULL;
+}
+
+void binary_close(struct binary *binary)
+{
+    if (!binary)
+        return;
+    elf_end(binary->elf);
+    if (binary->bytes)
+        munmap((void *)binary->bytes, binary->size);
+    VEC_FREE(&binary->segments);
+    free(binary->path);
+    free(binary);
+}
+
+bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address)
+{
+    VEC_EACH (segment, &binary->segments) {
+        if (offset - segment->offset < segment->size) {
+            *address = segment->address + (offset - segment->offset);
+            return true;
+        }
+    }
+    return false;
+}
+
+Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header)
+{
+    size_t names;
+    if (!binary->elf || elf_getshdrstrndx(binary->elf, &names) != 0)
+        return NULL;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
+        const char *found = gelf_getshdr(section, header) ? elf_strptr(binary->elf, names, header->sh_name) : NULL;
+        if (found && strcmp(found, name) == 0)
+            return section;
+    }
+    return NULL;
+}
+
+bool binary_has_code(const struct binary *binary)
+{
+    GElf_Shdr text;
+    return !binary_section(binary, ".text", &text) || text.sh_type != SHT_NOBITS;
+}

@@ -1,0 +1,35 @@
+/* A mapped file of code, with what its ELF headers say if it has them. */
+#pragma once
+
+#include "base/error.h"
+#include "base/vec.h"
+#include "code/build_id.h"
+
+#include <gelf.h>
+
+struct binary_segment {
+    uint64_t address, offset, size;
+    bool executable;
+};
+
+struct binary {
+    char *path;
+    const uint8_t *bytes;
+    uint64_t size;
+    Elf *elf; /* NULL for a raw dump */
+    GElf_Ehdr header;
+    struct build_id build_id;
+    VEC(struct binary_segment) segments; /* the loaded ones, as far as they are in the file */
+};
+
+struct binary *binary_open(const char *path, struct error *error);
+void binary_close(struct binary *binary);
+
+/* The address that the ELF file gives to the byte at `offset`. */
+bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+
+/* The first section of that name, or NULL. */
+Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);
+
+/* False for a separate debug file, whose code sections are empty. */
+bool binary_has_code(const struct binary *binary);

@@ -1,0 +1,111 @@
+#include "code/image.h"
+
+static void image_free(struct image *image)
+{
+    symbols_free(&image->symbols);
+    binary_close(image->binary);
+    pthread_mutex_destroy(&image->lock);
+    free(image->problem);
+    free(image->name);
+    free(image);
+}
+
+static struct image *add_image(struct images *images, const char *name, const struct build_id *build_id)
+{
+    struct image *image = calloc(1, sizeof *image);
+    if (!image)
+        return NULL;
+    pthread_mutex_init(&image->lock, NULL);
+    image->id = (uint32_t)images->all.count + 1;
+    image->name = strdup(name);
+    image->build_id = *build_id;
+    image->images = images;
+    if (image->name && VEC_PUSH(&images->all, image))
+        return image;
+    image_free(image);
+    return NULL;
+}
+
+struct image *images_intern(struct images *images, const char *name, const struct build_id *build_id,
+                            struct error *error)
+{
+    const struct build_id id = build_id ? *build_id : (struct build_id){0};
+    uint64_t *known;
+    for (uint64_t key = map_key_of_string(name); (known = map_at(&images->by_name, key)) && *known; key++) {
+        struct image *image = images_get(images, (uint32_t)*known);
+        if (strcmp(image->name, name) == 0 && build_id_equal(&image->build_id, &id))
+            return image;
+    }
+    if (images->all.count == MAX_IMAGES) {
+        error_set(error, "the capture names more than %d binaries", MAX_IMAGES);
+        return NULL;
+    }
+    struct image *image = known ? add_image(images, name, &id) : NULL;
+    if (image)
+        *known = image->id;
+    else
+        error_set(error, "out of memory");
+    return image;
+}
+
+struct image *images_intern_local(struct images *images, const char *path, struct error *error)
+{
+    struct image *image = images_intern(images, path, NULL, error);
+    if (image)
+        image->is_local = true;
+    return image;
+}
+
+void images_free(struct images *images)
+{
+    VEC_EACH (image, &images->all)
+        image_free(*image);
+    VEC_FREE(&images->all);
+    map_free(&images->by_name);
+    finder_free(&images->finder);
+}
+
+static void run_once(struct image *image, atomic_bool *done, void (*load)(struct image *))
+{
+    if (atomic_load_explicit(done, memory_order_acquire))
+        return;
+    pthread_mutex_lock(&image->lock);
+    if (!atomic_load_explicit(done, memory_order_relaxed))
+        load(image);
+    atomic_store_explicit(done, true, memory_order_release);
+    pthread_mutex_unlock(&image->lock);
+}
+
+static void load_binary(struct image *image)
+{
+    struct error error;
+    image->binary = image->is_local ? binary_open(image->name, &error)
+                                    : finder_find(&image->images->finder, image->name, &image->build_id, &error);
+    if (!image->binary)
+        image->problem = strdup(error.message);
+}
+
+const struct binary *image_binary(struct image *image)
+{
+    run_once(image, &image->tried_binary, load_binary);
+    return image->binary;
+}
+
+static void load_symbols(struct image *image)
+{
+    struct binary *debug = finder_find_debug_file(&image->images->finder, image->binary);
+    symbols_load(&image->symbols, image->binary, debug);
+    binary_close(debug);
+}
+
+const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within)
+{
+    uint64_t address;
+    if (!image_binary(image) || !binary_address_of(image->binary, offset, &address))
+        return NULL;
+    run_once(image, &image->tried_symbols, load_symbols);
+    const struct symbol *symbol = symbols_find(&image->symbols, address);
+    if (symbol)
+        *within = address - symbol->start;
+    return symbol;
+}

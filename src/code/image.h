@@ -1,0 +1,52 @@
+/* An image is a file of code that a capture names: a binary, a core or a memory dump. It is looked for and
+ * mapped on first use, from any thread, so that a capture naming a thousand libraries pays for the ten that
+ * ran. Code is identified by image and file offset, whatever address it ran at. */
+#pragma once
+
+#include "base/map.h"
+#include "code/binary.h"
+#include "code/finder.h"
+#include "code/symbols.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MAX_IMAGES = 0xfffe };
+
+struct image {
+    uint32_t id; /* from 1, in order of addition */
+    char *name;  /* as the capture spells it */
+    struct build_id build_id; /* as the capture gives it */
+    bool is_local; /* `name` is a path on this machine, and is not searched for */
+    struct images *images;
+
+    pthread_mutex_t lock;
+    atomic_bool tried_binary, tried_symbols;
+    struct binary *binary;
+    char *problem; /* why there is no binary */
+    struct symbols symbols;
+};
+
+/* All the images of a capture. */
+struct images {
+    VEC(struct image *) all;
+    struct map by_name;
+    struct finder finder;
+};
+
+/* The image with that name and build id (which may be NULL), added if it is new. */
+struct image *images_intern(struct images *images, const char *name, const struct build_id *build_id,
+                            struct error *error);
+struct image *images_intern_local(struct images *images, const char *path, struct error *error);
+void images_free(struct images *images);
+
+static inline struct image *images_get(const struct images *images, uint32_t id)
+{
+    return images->all.items[id - 1];
+}
+
+/* The file behind an image, or NULL with the reason in `problem`. */
+const struct binary *image_binary(struct image *image);
+
+/* The symbol that covers a file offset, or NULL; `within` gets the distance from its start. */
+const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within);

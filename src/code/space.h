@@ -1,0 +1,48 @@
+/* An address space: which image lies at which address. It does not change once decoding has begun; a process
+ * whose code is replaced gets a new one. A zeroed space is empty. */
+#pragma once
+
+#include "code/image.h"
+
+struct mapping {
+    uint64_t start, end;
+    uint64_t offset; /* in the image, of `start` */
+    struct image *image;
+};
+
+struct space {
+    VEC(struct mapping) mappings; /* sorted, not overlapping */
+    const struct space *beneath;  /* shows wherever this one has nothing: the kernel, say */
+};
+
+/* Lays a mapping over whatever was there. */
+bool space_map(struct space *space, struct mapping mapping, struct error *error);
+
+/* Maps an ELF file at its own addresses. With `address`, maps an ELF file so that its lowest segment's page
+ * is there, or a raw dump so that its first byte is. */
+bool space_map_file(struct space *space, struct image *image, const uint64_t *address, struct error *error);
+
+/* Whether the mapping would put other code at an address that this space itself maps. */
+bool space_conflicts(const struct space *space, const struct mapping *mapping);
+
+bool space_copy(struct space *copy, const struct space *space, struct error *error);
+void space_free(struct space *space);
+
+/* The mapping at an address, cut to the part of it that shows; false if there is none. */
+bool space_find(const struct space *space, uint64_t address, struct mapping *mapping);
+
+/* Copies up to `size` bytes, across mappings, and returns how many there were. */
+size_t space_read(const struct space *space, uint64_t address, uint8_t *bytes, size_t size);
+
+static inline bool mapping_holds(const struct mapping *mapping, uint64_t address)
+{
+    return address - mapping->start < mapping->end - mapping->start;
+}
+
+static inline uint64_t mapping_offset_of(const struct mapping *mapping, uint64_t address)
+{
+    return mapping->offset + (address - mapping->start);
+}
+
+/* The code from an address to the end of its mapping or file. `size` gets 0 if the file is missing. */
+const uint8_t *mapping_code(const struct mapping *mapping, uint64_t address, uint64_t *size);

@@ -1,0 +1,7 @@
+/* The CoreSight front ends. Their configuration is a `struct etm_config`. */
+#pragma once
+
+#include "coresight/config.h"
+#include "flow/frontend.h"
+
+extern const struct frontend etm4_frontend; /* ETE too */

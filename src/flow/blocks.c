@@ -1,0 +1,159 @@
+#include "flow/blocks.h"
+
+#include "base/pages.h"
+
+/* The lowest bit of a block's displacement is otherwise always 0 in A32 and T32. */
+enum { SWITCHES_ISA = 1 };
+
+bool blocks_open(struct blocks *blocks, bool large)
+{
+    *blocks = (struct blocks){
+        .all = pages_reserve(MAX_BLOCKS * sizeof(struct block), large),
+        .domains = pages_reserve(MAX_DOMAINS * sizeof(struct domain), false),
+        .count = 1,
+        .domain_count = 1,
+    };
+    return blocks->all && blocks->domains && index_open(&blocks->index, large) && index_open(&blocks->domain_index, false);
+}
+
+void blocks_close(struct blocks *blocks)
+{
+    pages_release(blocks->all, MAX_BLOCKS * sizeof(struct block));
+    pages_release(blocks->domains, MAX_DOMAINS * sizeof(struct domain));
+    index_close(&blocks->index);
+    index_close(&blocks->domain_index);
+}
+
+void blocks_clear(struct blocks *blocks)
+{
+    blocks->count = blocks->domain_count = 1;
+    index_clear(&blocks->index);
+    index_clear(&blocks->domain_index);
+}
+
+static uint32_t add_block(struct blocks *blocks, struct block block)
+{
+    blocks->all[blocks->count] = block;
+    return blocks->count++;
+}
+
+uint16_t blocks_domain(struct blocks *blocks, const struct space *space, enum isa isa)
+{
+    uint32_t *slot = index_first(&blocks->domain_index, hash_mix((uintptr_t)space + isa));
+    while (*slot && (blocks->domains[*slot].space != space || blocks->domains[*slot].isa != isa))
+        slot++;
+    if (!*slot) {
+        *slot = blocks->domain_count++;
+        struct domain *domain = &blocks->domains[*slot];
+        *domain = (struct domain){.space = space, .isa = isa};
+        domain->off = add_block(blocks, (struct block){.domain = (uint16_t)*slot, .state = BLOCK_OFF});
+        domain->lost = add_block(blocks, (struct block){.domain = (uint16_t)*slot, .state = BLOCK_LOST});
+    }
+    return (uint16_t)*slot;
+}
+
+static uint64_t hash_of(uint16_t domain, uint64_t address)
+{
+    return hash_mix(address ^ (uint64_t)domain << 40);
+}
+
+static void grow_index(struct blocks *blocks)
+{
+    index_enlarge(&blocks->index);
+    for (uint32_t id = 1; id < blocks->count; id++) {
+        const struct block *block = &blocks->all[id];
+        /* A cut block comes after its whole one, so a search never reaches it. */
+        if (block_is_code(block))
+            index_insert(&blocks->index, hash_of(block->domain, block->address), id);
+    }
+}
+
+uint32_t blocks_at(struct blocks *blocks, uint16_t domain, uint64_t address)
+{
+    struct domain *from = &blocks->domains[domain];
+    if (UNLIKELY(isa_is_aarch32(from->isa)) && (address & 1) != (from->isa == ISA_T32)) {
+        if (!from->other_aarch32)
+            from->other_aarch32 = blocks_domain(blocks, from->space, address & 1 ? ISA_T32 : ISA_A32);
+        domain = from->other_aarch32;
+    }
+    address &= ~low_bits(isa_alignment_shift(blocks->domains[domain].isa));
+
+    uint32_t *slot = index_first(&blocks->index, hash_of(domain, address));
+    for (; *slot; slot++)
+        if (blocks->all[*slot].address == address && blocks->all[*slot].domain == domain)
+            return *slot;
+    uint32_t id = *slot = add_block(blocks, (struct block){.address = address, .domain = domain});
+    if (index_is_crowded(&blocks->index, blocks->count))
+        grow_index(blocks);
+    return id;
+}
+
+uint64_t blocks_key_address(const struct blocks *blocks, uint32_t id)
+{
+    return blocks->all[id].address | (blocks_domain_of(blocks, id)->isa == ISA_T32);
+}
+
+const struct mapping *domain_mapping(struct domain *domain, uint64_t address)
+{
+    return mapping_holds(&domain->mapping, address) || space_find(domain->space, address, &domain->mapping)
+               ? &domain->mapping
+               : NULL;
+}
+
+/* The last instruction of a mapping may go on in the next one. */
+static enum insn_status decode_across_mappings(const struct domain *domain, uint64_t address, struct insn *insn)
+{
+    uint8_t code[MAX_INSN_SIZE];
+    return insn_decode(domain->isa, address, code, space_read(domain->space, address, code, sizeof code), insn);
+}
+
+void blocks_decode(struct blocks *blocks, uint32_t id, uint32_t enders)
+{
+    struct block *block = &blocks->all[id];
+    struct domain *domain = &blocks->domains[block->domain];
+    const struct mapping *mapping = domain_mapping(domain, block->address);
+    uint64_t available = 0, starts = 0;
+    const uint8_t *code = mapping ? mapping_code(mapping, block->address, &available) : NULL;
+    unsigned shift = isa_alignment_shift(domain->isa), size = 0;
+    enum insn_status status = INSN_CUT_SHORT;
+
+    for (uint64_t limit = MIN(available, 63U << shift); size < limit;) {
+        struct insn insn;
+        status = insn_decode(domain->isa, block->address + size, code + size, available - size, &insn);
+        if (status == INSN_CUT_SHORT)
+            status = decode_across_mappings(domain, block->address + size, &insn);
+        if (status != INSN_OK)
+            break;
+        starts |= BIT(size >> shift);
+        size += insn.size;
+        if (insn_is(insn.kind, enders)) {
+            block->kind = insn.kind;
+            block->conditional = insn.conditional;
+            block->displacement = insn.displacement | (insn.switches_isa ? SWITCHES_ISA : 0);
+            break;
+        }
+    }
+    block->starts = starts;
+    block->size = (uint8_t)size;
+    block->state = size ? BLOCK_DECODED : status == INSN_INVALID ? BLOCK_INVALID : BLOCK_NO_CODE;
+}
+
+uint32_t blocks_cut(struct blocks *blocks, uint32_t id, unsigned size)
+{
+    const struct block *whole = &blocks->all[id];
+    return add_block(blocks, (struct block){
+        .address = whole->address,
+        .starts = whole->starts & low_bits(size >> isa_alignment_shift(blocks->domains[whole->domain].isa)),
+        .domain = whole->domain,
+        .size = (uint8_t)size,
+        .state = BLOCK_DECODED,
+    });
+}
+
+uint32_t blocks_link(struct blocks *blocks, uint32_t id, bool taken)
+{
+    struct block *block = &blocks->all[id];
+    enum isa isa = blocks->domains[block->domain].isa;
+    uint64_t address = isa_branch_target(isa, block->address + block->size, taken ? block->displacement : 0);
+    return block->next[taken] = blocks_at(blocks, block->domain, address ^ (isa == ISA_T32));
+}

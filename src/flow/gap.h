@@ -1,0 +1,26 @@
+/* A gap is a place where the flow is not known. Nothing is listed or counted across it. */
+#pragma once
+
+#include "base/common.h"
+
+enum gap_cause {
+    GAP_OVERFLOW,
+    GAP_LOST_DATA,
+    GAP_NO_SYNC,
+    GAP_BAD_PACKET,
+    GAP_CUT_PACKET,
+    GAP_NO_CODE,
+    GAP_BAD_INSTRUCTION,
+    GAP_MISMATCH,
+    GAP_NO_ADDRESS,
+    GAP_UNSEEN_CALL,
+    GAP_ENDLESS_LOOP,
+    GAP_UNTRACED_PATH,
+    GAP_UNSUPPORTED,
+    GAP_CAUSE_COUNT,
+};
+
+/* A word for programs, a phrase for people, and what would close such a gap. */
+const char *gap_cause_name(enum gap_cause cause);
+const char *gap_cause_text(enum gap_cause cause);
+const char *gap_cause_remedy(enum gap_cause cause);

@@ -1,0 +1,28 @@
+/* How a protocol differs from the others, as far as the walker is concerned. */
+#pragma once
+
+#include "isa/isa.h"
+
+enum return_rule {
+    RETURNS_TRACED,     /* every return has its address in the trace */
+    RETURNS_COMPRESSED, /* Intel: every near return pops, and a taken bit says that it went there */
+    RETURNS_IMPLIED,    /* Arm: an indirect branch that is followed by no address pops */
+};
+
+enum { MAX_ADDRESS_FILTERS = 4 };
+
+struct address_range {
+    uint64_t first, last;
+};
+
+/* Compared with memcmp, so it has no padding. */
+struct flow_rules {
+    uint32_t block_enders; /* the kinds of instruction that the trace may say something about */
+    uint32_t bit_takers;   /* those of them that take a bit even when they are unconditional */
+    uint16_t returns;      /* an enum return_rule */
+    /* A target belongs to the next indirect branch, however far ahead. Otherwise that branch took a bit, and
+     * a target that no branch waits for just says where execution is. */
+    uint16_t targets_lead;
+    uint32_t filter_count; /* tracing may stop, with no address, at a direct branch out of these ranges */
+    struct address_range filters[MAX_ADDRESS_FILTERS];
+};

@@ -1,0 +1,72 @@
+/* A walker is one place in the graph, with its return stack and the steps that it is working through. */
+#pragma once
+
+#include "flow/graph.h"
+
+enum {
+    WALKER_STACK_DEPTH = 256, /* when it fills, the older half goes; hardware remembers 64 calls at most */
+    WALKER_LANES = 4,
+};
+
+struct walker {
+    struct graph *graph;
+    const uint64_t *step; /* the next one */
+    uint32_t *top;        /* above the last call; a node that reads the stack finds its popped block here */
+    uint32_t node;
+    uint32_t stack[1 + WALKER_STACK_DEPTH + RUN_PUSHES + 1]; /* the first is never pushed to */
+};
+
+/* A walker without its graph. Compared with memcmp, so unused parts are zero. */
+struct walker_state {
+    const struct space *space;
+    struct held held; /* its `block` is a block_state */
+    uint32_t node_flags, depth;
+    struct saved_block {
+        uint64_t address, isa;
+    } place, stack[WALKER_STACK_DEPTH + 1];
+};
+
+/* Starts with tracing off. */
+void walker_start(struct walker *walker, struct graph *graph, const struct space *space, enum isa isa);
+void walker_save(const struct walker *walker, struct walker_state *state);
+void walker_restore(struct walker *walker, struct graph *graph, const struct walker_state *state);
+
+static inline bool walker_awaits_target(const struct walker *walker)
+{
+    return walker->node & (NODE_AWAITS | NODE_HOLDS);
+}
+
+/* Goes on at the same address in another space or instruction set. Not while it awaits a target. */
+void walker_move(struct walker *walker, const struct space *space, enum isa isa);
+
+static inline void walker_forget_calls(struct walker *walker)
+{
+    walker->top = walker->stack + 1;
+}
+
+/* The block at which the walker stands. */
+static inline uint32_t walker_block(const struct walker *walker)
+{
+    uint32_t number = walker->node >> NODE_SHIFT;
+    return walker->node & NODE_HOLDS ? walker->graph->runs.held[number].block : number;
+}
+
+static inline bool walker_must_pop(const struct walker *walker)
+{
+    return !(walker->node & NODE_READS_STEP);
+}
+
+static inline bool walker_is_at_note(const struct walker *walker)
+{
+    return !walker_must_pop(walker) && step_op(*walker->step) == STEP_NOTE;
+}
+
+/* Takes one run, making it if it is new, and returns it without counting it. Not at a note. */
+struct run *walker_advance(struct walker *walker);
+
+/* Takes the run for a NOTE_STEP. */
+struct run *walker_advance_by_note(struct walker *walker, const struct note *note);
+
+/* Takes and counts known runs on up to WALKER_LANES walkers of one graph in turn, so that their cache misses
+ * overlap. Returns the index of the first walker that meets anything else. */
+unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count);

@@ -1,0 +1,10 @@
+/* The vector path for PT's everyday packets. */
+#pragma once
+
+#include "flow/frontend.h"
+#include "pt/packet.h"
+
+/* Turns packets into steps until one needs the plain parser. Only for a state in which no earlier packet
+ * changes the meaning of TNT, TIP, TIP.PGE and TIP.PGD. */
+void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window,
+             struct steps *steps);
