@@ -27,7 +27,8 @@ static size_t skip_neon(const uint8_t *bytes, size_t size, const uint8_t *patter
     uint8x16_t last = vdupq_n_u8(pattern[length - 1]);
     size_t at = 0;
     for (; at + length + 15 <= size; at += 16) {
-        uint8x16_t both = vceqq_u8(vld1q_u8(bytes + at), first) & vceqq_u8(vld1q_u8(bytes + at + length - 1), last);
+        uint8x16_t both =
+            vceqq_u8(vld1q_u8(bytes + at), first) & vceqq_u8(vld1q_u8(bytes + at + length - 1), last);
         uint64_t nibbles = vget_lane_u64(vreinterpret_u64_u8(vshrn_n_u16(vreinterpretq_u16_u8(both), 4)), 0);
         for (uint64_t hits = nibbles & UINT64_C(0x1111111111111111); hits; hits &= hits - 1)
             if (memcmp(bytes + at + lowest_bit(hits) / 4, pattern, length) == 0)

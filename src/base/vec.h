@@ -10,22 +10,24 @@
     }
 
 /* Makes room for `extra` more items; false if memory ran out. */
-#define VEC_RESERVE(vec, extra)                 \
+#define VEC_RESERVE(vec, extra)               \
     ((vec)->room - (vec)->count >= (extra) || \
      vec_grow(&(vec)->items, &(vec)->room, (vec)->count + (extra), sizeof(__typeof__(*(vec)->items))))
 
-#define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, 1) && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
+#define VEC_PUSH(vec, ...) \
+    (VEC_RESERVE(vec, 1) && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
 
 #define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
 
-#define VEC_EACH(item, vec) \
-    for (__typeof__((vec)->items) item = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; (item)++)
+#define VEC_EACH(item, vec)                                                                                \
+    for (__typeof__((vec)->items + 0) item = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; \
+         (item)++)
 
 #define VEC_SORT(vec, compare) \
     ((vec)->count ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare) : (void)0)
 
 /* In a VEC sorted by the uint64_t `field`, how many items have it at most `key`. */
-#define VEC_COUNT_UP_TO(vec, field, key)                                        \
+#define VEC_COUNT_UP_TO(vec, field, key)                              \
     vec_count_up_to((vec)->items, (vec)->count, sizeof *(vec)->items, \
                     offsetof(__typeof__(*(vec)->items), field), key)
 

@@ -10,11 +10,13 @@ static bool read_elf_headers(struct binary *binary, struct error *error)
     size_t count;
     elf_version(EV_CURRENT);
     binary->elf = elf_memory((char *)binary->bytes, binary->size);
-    if (!binary->elf || !gelf_getehdr(binary->elf, &binary->header) || elf_getphdrnum(binary->elf, &count) != 0)
+    if (!binary->elf || !gelf_getehdr(binary->elf, &binary->header) ||
+        elf_getphdrnum(binary->elf, &count) != 0)
         return FAIL(error, "%s: damaged ELF file: %s", binary->path, elf_errmsg(-1));
     for (size_t i = 0; i < count; i++) {
         GElf_Phdr header;
-        if (!gelf_getphdr(binary->elf, (int)i, &header) || header.p_type != PT_LOAD || header.p_offset > binary->size)
+        if (!gelf_getphdr(binary->elf, (int)i, &header) || header.p_type != PT_LOAD ||
+            header.p_offset > binary->size)
             continue;
         struct binary_segment segment = {
             .address = header.p_vaddr,
@@ -40,7 +42,8 @@ static bool map_file(struct binary *binary, struct error *error)
     if (file->size == 0)
         return FAIL(error, "%s: the file is empty", binary->path);
     /* Writable, because libelf may convert in place; the mapping is private. */
-    void *bytes = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file->descriptor, 0);
+    void *bytes =
+        mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file->descriptor, 0);
     if (bytes == MAP_FAILED)
         return FAIL_ERRNO(error, "%s", binary->path);
     binary->bytes = bytes;
@@ -88,7 +91,8 @@ Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr
     if (!binary->elf || elf_getshdrstrndx(binary->elf, &names) != 0)
         return NULL;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
-        const char *found = gelf_getshdr(section, header) ? elf_strptr(binary->elf, names, header->sh_name) : NULL;
+        const char *found =
+            gelf_getshdr(section, header) ? elf_strptr(binary->elf, names, header->sh_name) : NULL;
         if (found && strcmp(found, name) == 0)
             return section;
     }

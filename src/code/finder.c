@@ -46,8 +46,11 @@ static void index_tree(struct finder *finder, char *folder)
     FTS *tree = fts_open((char *[]){folder, NULL}, FTS_COMFOLLOW | FTS_PHYSICAL | FTS_NOCHDIR, by_name);
     for (FTSENT *node; tree && (node = fts_read(tree));) {
         struct error ignored;
-        struct binary *binary = node->fts_info == FTS_F || node->fts_info == FTS_SL ? binary_open(node->fts_path, &ignored) : NULL;
-        if (binary && binary->elf && VEC_PUSH(&finder->index, (struct finder_entry){binary->path, binary->build_id}))
+        struct binary *binary = node->fts_info == FTS_F || node->fts_info == FTS_SL
+                                    ? binary_open(node->fts_path, &ignored)
+                                    : NULL;
+        if (binary && binary->elf &&
+            VEC_PUSH(&finder->index, (struct finder_entry){binary->path, binary->build_id}))
             binary->path = NULL;
         binary_close(binary);
     }

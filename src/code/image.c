@@ -79,8 +79,9 @@ static void run_once(struct image *image, atomic_bool *done, void (*load)(struct
 static void load_binary(struct image *image)
 {
     struct error error;
-    image->binary = image->is_local ? binary_open(image->name, &error)
-                                    : finder_find(&image->images->finder, image->name, &image->build_id, &error);
+    image->binary = image->is_local
+                        ? binary_open(image->name, &error)
+                        : finder_find(&image->images->finder, image->name, &image->build_id, &error);
     if (!image->binary)
         image->problem = strdup(error.message);
 }

@@ -14,10 +14,10 @@
 enum { MAX_IMAGES = 0xfffe };
 
 struct image {
-    uint32_t id; /* from 1, in order of addition */
-    char *name;  /* as the capture spells it */
+    uint32_t id;              /* from 1, in order of addition */
+    char *name;               /* as the capture spells it */
     struct build_id build_id; /* as the capture gives it */
-    bool is_local; /* `name` is a path on this machine, and is not searched for */
+    bool is_local;            /* `name` is a path on this machine, and is not searched for */
     struct images *images;
 
     pthread_mutex_t lock;

@@ -30,7 +30,8 @@ bool space_map(struct space *space, struct mapping mapping, struct error *error)
     parts[count++] = mapping;
     if (first < last && all[last - 1].end > mapping.end) {
         const struct mapping *cut = &all[last - 1];
-        parts[count++] = (struct mapping){mapping.end, cut->end, mapping_offset_of(cut, mapping.end), cut->image};
+        parts[count++] =
+            (struct mapping){mapping.end, cut->end, mapping_offset_of(cut, mapping.end), cut->image};
     }
     memmove(all + first + count, all + last, (space->mappings.count - last) * sizeof *all);
     memcpy(all + first, parts, count * sizeof *all);
@@ -47,9 +48,11 @@ bool space_map_file(struct space *space, struct image *image, const uint64_t *ad
         return FAIL(error, "%s is not an ELF file; give the address of its first byte, as in %s@0x80000",
                     image->name, image->name);
     if (!binary->elf)
-        return space_map(space, (struct mapping){*address, *address + MIN(binary->size, ~*address), 0, image}, error);
+        return space_map(space, (struct mapping){*address, *address + MIN(binary->size, ~*address), 0, image},
+                         error);
     if (binary->segments.count == 0 || !binary_has_code(binary))
-        return FAIL(error, "%s has no code to load: it is an object file or holds only debug information", image->name);
+        return FAIL(error, "%s has no code to load: it is an object file or holds only debug information",
+                    image->name);
 
     uint64_t lowest = UINT64_MAX;
     VEC_EACH (segment, &binary->segments)
@@ -57,7 +60,9 @@ bool space_map_file(struct space *space, struct image *image, const uint64_t *ad
     uint64_t shift = address ? *address - lowest / PAGE_BYTES * PAGE_BYTES : 0;
     VEC_EACH (segment, &binary->segments) {
         uint64_t start = segment->address + shift;
-        if (!space_map(space, (struct mapping){start, start + MIN(segment->size, ~start), segment->offset, image}, error))
+        if (!space_map(space,
+                       (struct mapping){start, start + MIN(segment->size, ~start), segment->offset, image},
+                       error))
             return false;
     }
     return true;
@@ -66,7 +71,8 @@ bool space_map_file(struct space *space, struct image *image, const uint64_t *ad
 bool space_conflicts(const struct space *space, const struct mapping *mapping)
 {
     const struct mapping *all = space->mappings.items;
-    for (size_t i = first_after(space, mapping->start); i < space->mappings.count && all[i].start < mapping->end; i++)
+    for (size_t i = first_after(space, mapping->start);
+         i < space->mappings.count && all[i].start < mapping->end; i++)
         if (!same_code(&all[i], mapping))
             return true;
     return false;
@@ -93,7 +99,8 @@ bool space_find(const struct space *space, uint64_t address, struct mapping *map
         const struct mapping *found = next < space->mappings.count ? &space->mappings.items[next] : NULL;
         if (found && found->start <= address) {
             start = MAX(start, found->start);
-            *mapping = (struct mapping){start, MIN(end, found->end), mapping_offset_of(found, start), found->image};
+            *mapping =
+                (struct mapping){start, MIN(end, found->end), mapping_offset_of(found, start), found->image};
             return true;
         }
         if (found)

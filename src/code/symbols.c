@@ -36,7 +36,8 @@ static void add_table(struct symbols *symbols, const struct binary *binary, cons
             continue;
         uint64_t start = binary->header.e_machine == EM_ARM ? entry.st_value & ~BIT(0) : entry.st_value;
         uint64_t end = entry.st_size ? start + entry.st_size : home.sh_addr + home.sh_size;
-        add_symbol(symbols, (struct symbol){.start = start, .end = end, .rank = rank_of(&entry, name)}, name, "");
+        add_symbol(symbols, (struct symbol){.start = start, .end = end, .rank = rank_of(&entry, name)}, name,
+                   "");
     }
 }
 
@@ -56,7 +57,8 @@ static void keep_best(struct symbols *symbols)
     size_t kept = 0;
     VEC_EACH (symbol, &symbols->sorted) {
         bool inside_last = last && symbol->start < last->end;
-        if (inside_last && (symbol->start == last->start || (symbol->rank >= RANK_UNSIZED && last->rank < RANK_UNSIZED)))
+        if (inside_last &&
+            (symbol->start == last->start || (symbol->rank >= RANK_UNSIZED && last->rank < RANK_UNSIZED)))
             continue;
         if (inside_last)
             last->end = symbol->start;

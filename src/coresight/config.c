@@ -12,9 +12,15 @@ struct etm_config etm_default_config(enum etm_family family)
     static const struct etm_config defaults[] = {
         {.family = ETM_V3, .registers = {[ETMCCER] = 0x344008f2, [ETMIDR] = 0x410cf250}},
         {.family = ETM_PTM, .registers = {[ETMCCER] = 0x34c01ac2, [ETMIDR] = 0x411cf312}},
-        {.family = ETM_V4, .registers = {[TRCIDR0] = 0x28000ea1, [TRCIDR1] = 0x4100f403, [TRCIDR2] = 0x488, [TRCAUTHSTATUS] = 0xcc}},
+        {.family = ETM_V4,
+         .registers =
+             {[TRCIDR0] = 0x28000ea1, [TRCIDR1] = 0x4100f403, [TRCIDR2] = 0x488, [TRCAUTHSTATUS] = 0xcc}},
         {.family = ETM_ETE,
-         .registers = {[TRCIDR0] = 0x28000ea1, [TRCIDR1] = 0x4100fff0, [TRCIDR2] = 0xc0001088, [TRCAUTHSTATUS] = 0xcc, [TRCDEVARCH] = 0x47705a13}},
+         .registers = {[TRCIDR0] = 0x28000ea1,
+                       [TRCIDR1] = 0x4100fff0,
+                       [TRCIDR2] = 0xc0001088,
+                       [TRCAUTHSTATUS] = 0xcc,
+                       [TRCDEVARCH] = 0x47705a13}},
     };
     return defaults[family];
 }

@@ -20,19 +20,23 @@ static bool apply_context(struct etm4_flow *flow, const struct parse_request *re
     uint8_t level = context.detail & ~(ETM4_CONTEXT_HAS_ID | ETM4_CONTEXT_HAS_VMID) & 0xff;
     uint8_t changed = flow->knows_context ? level ^ flow->level : 0xff;
     if (changed & ETM4_CONTEXT_64_BIT)
-        steps_note(steps, (struct note){.kind = NOTE_ISA, .detail = level & ETM4_CONTEXT_64_BIT ? ISA_A64 : ISA_A32});
+        steps_note(steps, (struct note){.kind = NOTE_ISA,
+                                        .detail = level & ETM4_CONTEXT_64_BIT ? ISA_A64 : ISA_A32});
     if (context.detail & ELEMENT_HAS_THREAD)
         steps_note(steps, (struct note){.kind = NOTE_CONTEXT, .value = context.number});
     if (changed & (ETM4_CONTEXT_LEVEL | ETM4_CONTEXT_NON_SECURE))
-        add_remark(request, steps, (struct note){.kind = NOTE_LEVEL, .detail = level & ETM4_CONTEXT_LEVEL,
-                                                 .value = (level & ETM4_CONTEXT_NON_SECURE) != 0});
+        add_remark(request, steps,
+                   (struct note){.kind = NOTE_LEVEL,
+                                 .detail = level & ETM4_CONTEXT_LEVEL,
+                                 .value = (level & ETM4_CONTEXT_NON_SECURE) != 0});
     flow->level = level;
     flow->knows_context = true;
     flow->context = (struct element){0};
     return changed & ETM4_CONTEXT_64_BIT;
 }
 
-static void add_address(struct etm4_flow *flow, const struct parse_request *request, uint64_t address, struct steps *steps)
+static void add_address(struct etm4_flow *flow, const struct parse_request *request, uint64_t address,
+                        struct steps *steps)
 {
     if (flow->after_break || !flow->knows_context)
         apply_context(flow, request, steps);
@@ -52,7 +56,8 @@ static void add_address(struct etm4_flow *flow, const struct parse_request *requ
     }
 }
 
-static void add_context(struct etm4_flow *flow, const struct parse_request *request, struct element context, struct steps *steps)
+static void add_context(struct etm4_flow *flow, const struct parse_request *request, struct element context,
+                        struct steps *steps)
 {
     if (!(context.detail & ELEMENT_HAS_THREAD)) {
         context.detail |= flow->context.detail & ELEMENT_HAS_THREAD;
@@ -63,12 +68,13 @@ static void add_context(struct etm4_flow *flow, const struct parse_request *requ
         add_address(flow, request, flow->address.address, steps);
 }
 
-static void add_exception(struct etm4_flow *flow, const struct parse_request *request, const struct element *element,
-                          struct steps *steps)
+static void add_exception(struct etm4_flow *flow, const struct parse_request *request,
+                          const struct element *element, struct steps *steps)
 {
     const struct etm_config *config = request->config;
     bool is_ete = config->family == ETM_ETE;
-    bool tail_chains = config->is_m_profile && (uint32_t)(element->address & ~BIT(0)) == (uint32_t)M_PROFILE_TAIL_CHAIN;
+    bool tail_chains =
+        config->is_m_profile && (uint32_t)(element->address & ~BIT(0)) == (uint32_t)M_PROFILE_TAIL_CHAIN;
     if (!(element->detail & ELEMENT_HAS_ADDRESS) || tail_chains)
         steps_add(steps, STEP_LOSE, 0);
     else if (element->detail & ELEMENT_ADDRESS_IS_TARGET)
@@ -78,12 +84,15 @@ static void add_exception(struct etm4_flow *flow, const struct parse_request *re
     if (is_ete && element->number == ETE_TRANSACTION_FAILURE)
         add_remark(request, steps, (struct note){.kind = NOTE_TRANSACTION, .detail = TRANSACTION_ABORT});
     else
-        add_remark(request, steps, (struct note){.kind = NOTE_EXCEPTION, .value = element->number,
-                                                 .detail = config->is_m_profile ? EXCEPTION_ARM_M : EXCEPTION_ARM_V8});
+        add_remark(request, steps,
+                   (struct note){.kind = NOTE_EXCEPTION,
+                                 .value = element->number,
+                                 .detail = config->is_m_profile ? EXCEPTION_ARM_M : EXCEPTION_ARM_V8});
     flow->after_break = true;
 }
 
-static void add_p0(struct etm4_flow *flow, const struct parse_request *request, const struct element *element, struct steps *steps)
+static void add_p0(struct etm4_flow *flow, const struct parse_request *request, const struct element *element,
+                   struct steps *steps)
 {
     if (!(element->kind == ELEMENT_EXCEPTION && (element->detail & ELEMENT_ADDRESS_IS_TARGET)))
         apply_context(flow, request, steps);
@@ -95,7 +104,10 @@ static void add_p0(struct etm4_flow *flow, const struct parse_request *request, 
     else if (element->kind == ELEMENT_SOURCE_ADDRESS && flow->knows_context)
         steps_add(steps, STEP_SOURCE, element->address);
     else if (element->kind == ELEMENT_Q && flow->knows_context)
-        steps_note(steps, (struct note){.kind = NOTE_STEP, .detail = STEP_SKIP, .address = element->address, .value = element->number});
+        steps_note(steps, (struct note){.kind = NOTE_STEP,
+                                        .detail = STEP_SKIP,
+                                        .address = element->address,
+                                        .value = element->number});
     if (element->kind != ELEMENT_EXCEPTION)
         flow->after_break = false;
 }
@@ -118,12 +130,14 @@ void etm4_flow_add(struct etm4_flow *flow, const struct parse_request *request, 
         flow->awaits_sync_time = request->clock != CLOCK_UNUSED && etm_has_timestamps(request->config);
         break;
     case ELEMENT_TIMESTAMP:
-        steps_note(steps, (struct note){.kind = NOTE_TIME, .value = element->address, .address = element->address});
+        steps_note(steps,
+                   (struct note){.kind = NOTE_TIME, .value = element->address, .address = element->address});
         flow->is_at_seam = flow->awaits_sync_time && !flow->awaits_sync_address;
         flow->awaits_sync_time = false;
         break;
     case ELEMENT_TRANSACTION:
-        add_remark(request, steps, (struct note){.kind = NOTE_TRANSACTION, .detail = (uint8_t)element->detail});
+        add_remark(request, steps,
+                   (struct note){.kind = NOTE_TRANSACTION, .detail = (uint8_t)element->detail});
         break;
     case ELEMENT_INSTRUMENTATION:
         add_remark(request, steps, (struct note){.kind = NOTE_PTWRITE, .value = element->address});

@@ -30,5 +30,6 @@ void etm4_flow_lose(struct etm4_flow *flow, enum gap_cause cause, struct steps *
 /* Whether atoms and addresses need nothing but to be added to the steps. */
 static inline bool etm4_flow_is_steady(const struct etm4_flow *flow)
 {
-    return flow->knows_context && flow->context.kind != ELEMENT_CONTEXT && !flow->after_break && !flow->awaits_sync_address;
+    return flow->knows_context && flow->context.kind != ELEMENT_CONTEXT && !flow->after_break &&
+           !flow->awaits_sync_address;
 }

@@ -78,8 +78,10 @@ static void finish_element(struct parser *parser, const struct etm4_packet *pack
 
 static void begin_element(struct parser *parser, enum element_kind kind, const struct etm4_packet *packet)
 {
-    parser->state->unfinished = (struct element){.kind = kind, .number = (uint32_t)packet->value,
-                                                 .detail = packet->address_is_target ? ELEMENT_ADDRESS_IS_TARGET : 0};
+    parser->state->unfinished =
+        (struct element){.kind = kind,
+                         .number = (uint32_t)packet->value,
+                         .detail = packet->address_is_target ? ELEMENT_ADDRESS_IS_TARGET : 0};
     parser->state->has_unfinished = true;
     if (packet->has_address)
         finish_element(parser, packet);
@@ -132,15 +134,21 @@ static void add_elements(struct parser *parser, const struct etm4_packet *packet
         break;
     case ETM4_EXCEPTION: begin_element(parser, ELEMENT_EXCEPTION, packet); break;
     case ETM4_Q: begin_element(parser, ELEMENT_Q, packet); break;
-    case ETM4_SOURCE_ADDRESS: add(parser, (struct element){.kind = ELEMENT_SOURCE_ADDRESS, .address = packet->address}); break;
+    case ETM4_SOURCE_ADDRESS:
+        add(parser, (struct element){.kind = ELEMENT_SOURCE_ADDRESS, .address = packet->address});
+        break;
     case ETM4_FUNCTION_RETURN: add(parser, (struct element){.kind = ELEMENT_OTHER_P0}); break;
     case ETM4_TRANSACTION_START:
         if (!(parser->config->registers[TRCIDR0] & BIT(30)))
             add(parser, (struct element){.kind = ELEMENT_OTHER_P0});
         add(parser, (struct element){.kind = ELEMENT_TRANSACTION, .detail = TRANSACTION_BEGIN});
         break;
-    case ETM4_TRANSACTION_COMMIT: add(parser, (struct element){.kind = ELEMENT_TRANSACTION, .detail = TRANSACTION_COMMIT}); break;
-    case ETM4_INSTRUMENTATION: add(parser, (struct element){.kind = ELEMENT_INSTRUMENTATION, .address = packet->value}); break;
+    case ETM4_TRANSACTION_COMMIT:
+        add(parser, (struct element){.kind = ELEMENT_TRANSACTION, .detail = TRANSACTION_COMMIT});
+        break;
+    case ETM4_INSTRUMENTATION:
+        add(parser, (struct element){.kind = ELEMENT_INSTRUMENTATION, .address = packet->value});
+        break;
     case ETM4_TIMESTAMP:
         if (parser->request->clock != CLOCK_UNUSED)
             add(parser, (struct element){.kind = ELEMENT_TIMESTAMP, .address = packet->value});
@@ -157,7 +165,8 @@ static void resolve_speculation(struct parser *parser, const struct etm4_packet 
     parser->is_damaged |= !speculation_commit(queue, MAX(packet->commit, excess));
     for (const struct element *element; (element = speculation_next(queue));)
         etm4_flow_add(&parser->state->flow, parser->request, element, parser->steps);
-    parser->is_damaged |= !speculation_cancel(queue, packet->cancel) || (packet->mispredicts && !speculation_mispredict(queue));
+    parser->is_damaged |=
+        !speculation_cancel(queue, packet->cancel) || (packet->mispredicts && !speculation_mispredict(queue));
 }
 
 static void on_packet(struct parser *parser, const struct etm4_packet *packet)
@@ -182,7 +191,8 @@ static bool can_scan(const struct parser *parser)
            step_holds_address(history[0]) && step_holds_address(history[1]) && step_holds_address(history[2]);
 }
 
-static bool parse(void *state_bytes, const struct parse_request *request, struct window *window, struct steps *steps)
+static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,
+                  struct steps *steps)
 {
     struct etm4_state *state = state_bytes;
     const struct etm_config *config = request->config;
@@ -199,7 +209,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
                 break;
         }
         struct etm4_packet packet;
-        etm4_read_packet(&state->context, config, window->bytes + window->at, window->size - window->at, &packet);
+        etm4_read_packet(&state->context, config, window->bytes + window->at, window->size - window->at,
+                         &packet);
         steps->offset = (uint32_t)window->at;
         on_packet(&parser, &packet);
         window->at += parser.is_damaged && packet.kind != ETM4_CUT ? 1 : packet.size;
@@ -216,15 +227,18 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
     return false;
 }
 
-static bool describe(void *state_bytes, const struct parse_request *request, struct window *window, struct packet_text *text)
+static bool describe(void *state_bytes, const struct parse_request *request, struct window *window,
+                     struct packet_text *text)
 {
     struct etm4_state *state = state_bytes;
-    if (state->phase == SEEKING_ASYNC && sync_search_find(&state->search, request, window, etm4_async, ETM4_ASYNC_SIZE, NULL))
+    if (state->phase == SEEKING_ASYNC &&
+        sync_search_find(&state->search, request, window, etm4_async, ETM4_ASYNC_SIZE, NULL))
         state->phase = DECODING;
     if (window->at >= window->limit)
         return false;
     struct etm4_packet packet;
-    etm4_read_packet(&state->context, request->config, window->bytes + window->at, window->size - window->at, &packet);
+    etm4_read_packet(&state->context, request->config, window->bytes + window->at, window->size - window->at,
+                     &packet);
     text->at = window->at;
     text->kind = etm4_kind_name(packet.kind);
     etm4_describe_payload(&packet, &text->payload);

@@ -126,7 +126,8 @@ static enum etm4_kind read_timestamp(struct reader *reader, bool has_cycles)
 {
     unsigned width;
     uint64_t low = cursor_varint(&reader->in, 64, &width);
-    reader->packet->value = reader->context->timestamp = replace_low_bits(reader->context->timestamp, low, width);
+    reader->packet->value = reader->context->timestamp =
+        replace_low_bits(reader->context->timestamp, low, width);
     if (has_cycles)
         cursor_varint(&reader->in, 20, NULL);
     return ETM4_TIMESTAMP;
@@ -208,7 +209,8 @@ static enum etm4_kind read_source_address(struct reader *reader, unsigned type)
 {
     if (reader->config->family != ETM_ETE || type == 3 || type > 9)
         return ETM4_BAD;
-    read_address(reader, type < 3 ? ADDRESS_MATCH : (enum address_form)(type / 2 - 1), type < 3 ? type : type & 1, false);
+    read_address(reader, type < 3 ? ADDRESS_MATCH : (enum address_form)(type / 2 - 1),
+                 type < 3 ? type : type & 1, false);
     return ETM4_SOURCE_ADDRESS;
 }
 
@@ -268,8 +270,8 @@ static enum etm4_kind read_any(struct reader *reader, uint8_t header)
     return read_cycle_count(reader, header);
 }
 
-void etm4_read_packet(struct etm4_packet_context *context, const struct etm_config *config, const uint8_t *bytes,
-                      size_t size, struct etm4_packet *packet)
+void etm4_read_packet(struct etm4_packet_context *context, const struct etm_config *config,
+                      const uint8_t *bytes, size_t size, struct etm4_packet *packet)
 {
     struct reader reader = {cursor_over(bytes + 1, size - 1), context, config, packet};
     *packet = (struct etm4_packet){0};

@@ -80,8 +80,8 @@ struct etm4_packet_context {
 struct atoms etm4_atoms_of(uint8_t header);
 
 /* Reads the packet at `bytes`, of which there is at least one. */
-void etm4_read_packet(struct etm4_packet_context *context, const struct etm_config *config, const uint8_t *bytes,
-                      size_t size, struct etm4_packet *packet);
+void etm4_read_packet(struct etm4_packet_context *context, const struct etm_config *config,
+                      const uint8_t *bytes, size_t size, struct etm4_packet *packet);
 
 const char *etm4_kind_name(enum etm4_kind kind);
 void etm4_describe_payload(const struct etm4_packet *packet, struct buffer *text);

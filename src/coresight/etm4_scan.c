@@ -24,7 +24,9 @@ static void add_form(uint8_t header, unsigned short_width, unsigned long_width, 
     tables.meanings[header].value = STEP_TARGET << STEP_OP_SHIFT;
     for (unsigned more = 0; more < 2; more++) {
         unsigned width = more ? long_width : short_width;
-        forms[header][more] = (struct address_form){low_bits(width) << STEP_ADDRESS_SHIFT, width == 17 ? 0xff00 : 0x7f00, width == 17 ? 0 : ~low_bits(16), -age, -1};
+        forms[header][more] =
+            (struct address_form){low_bits(width) << STEP_ADDRESS_SHIFT, width == 17 ? 0xff00 : 0x7f00,
+                                  width == 17 ? 0 : ~low_bits(16), -age, -1};
     }
 }
 
@@ -46,16 +48,20 @@ SCAN_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unused
 {
     (void)unused;
     byte_vector header = vector_load(bytes), high = header & 0xf0;
-    byte_vector address_size = VECTOR_IS(high, 0x90) & vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9), header & 15);
+    byte_vector address_size =
+        VECTOR_IS(high, 0x90) &
+        vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9), header & 15);
     byte_vector has_third = VECTOR_IS(header, 0x95) & vector_has_top_bit(vector_load(bytes + 1));
     byte_vector sign = vector_has_top_bit(vector_load(bytes + 6));
     byte_vector fits_step = VECTOR_IS(vector_load(bytes + 7), sign) & VECTOR_IS(vector_load(bytes + 8), sign);
-    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d), is_cycles = VECTOR_IS(high, 0x10) | is_long_cycles;
+    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d),
+                is_cycles = VECTOR_IS(high, 0x10) | is_long_cycles;
     byte_vector is_atoms = header & (header + header);
     return (struct packet_guesses){
         .length = vector_max(address_size, 1 - is_long_cycles) - has_third,
         .ignored = is_cycles,
-        .rare = (VECTOR_IS(address_size, 0) & ~(is_atoms | is_cycles)) | (VECTOR_IS(header, 0x9d) & ~fits_step),
+        .rare =
+            (VECTOR_IS(address_size, 0) & ~(is_atoms | is_cycles)) | (VECTOR_IS(header, 0x9d) & ~fits_step),
     };
 }
 

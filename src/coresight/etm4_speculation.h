@@ -35,8 +35,8 @@ enum { SPECULATION_CAPACITY = 512 };
 /* Compared with memcmp, so unused elements are zero. */
 struct speculation {
     uint32_t count;
-    uint32_t depth;       /* P0 elements that are not committed */
-    uint32_t committed;   /* P0 elements that are, but have not been taken out */
+    uint32_t depth;     /* P0 elements that are not committed */
+    uint32_t committed; /* P0 elements that are, but have not been taken out */
     uint32_t taken;
     struct element elements[SPECULATION_CAPACITY];
 };

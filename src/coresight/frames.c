@@ -32,7 +32,8 @@ static size_t unpack_neon(const uint8_t *frames, size_t count, uint8_t *data)
         if (vmaxvq_u8(frame & even_low_bits))
             break;
         if (data)
-            vst1q_u8(data + done * FRAME_DATA_SIZE, frame | vminq_u8(vdupq_laneq_u8(frame, 15) & flag_of_byte, even_low_bits));
+            vst1q_u8(data + done * FRAME_DATA_SIZE,
+                     frame | vminq_u8(vdupq_laneq_u8(frame, 15) & flag_of_byte, even_low_bits));
     }
     return done;
 }
@@ -111,7 +112,8 @@ static void change_id(struct frame_packer *packer, uint8_t id, struct buffer *ou
     advance(packer, out);
 }
 
-void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size, struct buffer *out)
+void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size,
+                 struct buffer *out)
 {
     if (size && packer->id != id)
         change_id(packer, id, out);

@@ -33,7 +33,8 @@ struct frame_packer {
     uint8_t filled, id;
 };
 
-void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size, struct buffer *out);
+void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size,
+                 struct buffer *out);
 
 /* Pads the last frame. */
 void frames_finish(struct frame_packer *packer, struct buffer *out);

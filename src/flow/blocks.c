@@ -13,7 +13,8 @@ bool blocks_open(struct blocks *blocks, bool large)
         .count = 1,
         .domain_count = 1,
     };
-    return blocks->all && blocks->domains && index_open(&blocks->index, large) && index_open(&blocks->domain_index, false);
+    return blocks->all && blocks->domains && index_open(&blocks->index, large) &&
+           index_open(&blocks->domain_index, false);
 }
 
 void blocks_close(struct blocks *blocks)
@@ -101,10 +102,12 @@ const struct mapping *domain_mapping(struct domain *domain, uint64_t address)
 }
 
 /* The last instruction of a mapping may go on in the next one. */
-static enum insn_status decode_across_mappings(const struct domain *domain, uint64_t address, struct insn *insn)
+static enum insn_status decode_across_mappings(const struct domain *domain, uint64_t address,
+                                               struct insn *insn)
 {
     uint8_t code[MAX_INSN_SIZE];
-    return insn_decode(domain->isa, address, code, space_read(domain->space, address, code, sizeof code), insn);
+    return insn_decode(domain->isa, address, code, space_read(domain->space, address, code, sizeof code),
+                       insn);
 }
 
 void blocks_decode(struct blocks *blocks, uint32_t id, uint32_t enders)
@@ -141,13 +144,15 @@ void blocks_decode(struct blocks *blocks, uint32_t id, uint32_t enders)
 uint32_t blocks_cut(struct blocks *blocks, uint32_t id, unsigned size)
 {
     const struct block *whole = &blocks->all[id];
-    return add_block(blocks, (struct block){
-        .address = whole->address,
-        .starts = whole->starts & low_bits(size >> isa_alignment_shift(blocks->domains[whole->domain].isa)),
-        .domain = whole->domain,
-        .size = (uint8_t)size,
-        .state = BLOCK_DECODED,
-    });
+    return add_block(blocks,
+                     (struct block){
+                         .address = whole->address,
+                         .starts = whole->starts &
+                                   low_bits(size >> isa_alignment_shift(blocks->domains[whole->domain].isa)),
+                         .domain = whole->domain,
+                         .size = (uint8_t)size,
+                         .state = BLOCK_DECODED,
+                     });
 }
 
 uint32_t blocks_link(struct blocks *blocks, uint32_t id, bool taken)

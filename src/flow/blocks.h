@@ -32,9 +32,9 @@ struct block {
 struct domain {
     const struct space *space;
     enum isa isa;
-    uint32_t off, lost;       /* its two blocks that stand for no code */
-    uint16_t other_aarch32;   /* the T32 domain of an A32 one and the reverse, or 0 until needed */
-    struct mapping mapping;   /* the last one used */
+    uint32_t off, lost;     /* its two blocks that stand for no code */
+    uint16_t other_aarch32; /* the T32 domain of an A32 one and the reverse, or 0 until needed */
+    struct mapping mapping; /* the last one used */
 };
 
 enum { MAX_DOMAINS = 0x10000, MAX_BLOCKS = 1 << 22 };

@@ -42,11 +42,14 @@ struct frontend {
     void (*get_rules)(const void *config, struct flow_rules *rules, enum isa *first_isa);
 
     /* Reads until the window's limit, a full batch or a seam, and returns true for a seam: the place after a
-     * sync point from which a decoder that began at that sync point knows as much as one that began earlier. */
-    bool (*parse)(void *state, const struct parse_request *request, struct window *window, struct steps *steps);
+     * sync point from which a decoder that began at that sync point knows as much as one that began earlier.
+     */
+    bool (*parse)(void *state, const struct parse_request *request, struct window *window,
+                  struct steps *steps);
 
     /* Describes the next packet; false at the window's limit. It uses a state of its own. */
-    bool (*describe)(void *state, const struct parse_request *request, struct window *window, struct packet_text *text);
+    bool (*describe)(void *state, const struct parse_request *request, struct window *window,
+                     struct packet_text *text);
 };
 
 struct sync_search {

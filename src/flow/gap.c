@@ -10,8 +10,10 @@ static const struct {
     [GAP_LOST_DATA] = {"lost-data", "trace was lost while recording", "record with a larger buffer"},
     [GAP_NO_SYNC] = {"no-sync", "bytes before the first sync point were skipped",
                      "this is normal when a buffer has wrapped"},
-    [GAP_BAD_PACKET] = {"bad-packet", "damaged packet", "check the protocol, its registers and the file's copy"},
-    [GAP_CUT_PACKET] = {"cut-packet", "the trace ends inside a packet", "this is normal when a buffer filled up"},
+    [GAP_BAD_PACKET] = {"bad-packet", "damaged packet",
+                        "check the protocol, its registers and the file's copy"},
+    [GAP_CUT_PACKET] = {"cut-packet", "the trace ends inside a packet",
+                        "this is normal when a buffer filled up"},
     [GAP_NO_CODE] = {"no-code", "code is missing", "supply it with --binaries or --image"},
     [GAP_BAD_INSTRUCTION] = {"bad-instruction", "the bytes are no known instruction", wrong_code},
     [GAP_MISMATCH] = {"mismatch", "the trace does not fit the code", wrong_code},
@@ -22,7 +24,8 @@ static const struct {
     [GAP_ENDLESS_LOOP] = {"endless-loop", "the code loops for ever without producing trace", wrong_code},
     [GAP_UNTRACED_PATH] = {"untraced-path", "a Q element does not say which way its instructions went",
                            "record without Q elements"},
-    [GAP_UNSUPPORTED] = {"unsupported", "Jazelle or ThumbEE code ran", "these instruction sets are not decoded"},
+    [GAP_UNSUPPORTED] = {"unsupported", "Jazelle or ThumbEE code ran",
+                         "these instruction sets are not decoded"},
 };
 
 const char *gap_cause_name(enum gap_cause cause)

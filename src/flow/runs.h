@@ -43,8 +43,8 @@ enum path_kind {
     PATH_TAKEN_TO, /* it ran and went to the block in the next word, or somewhere unknown if that is 0 */
     PATH_ON,       /* tracing started at the block */
     PATH_OFF,
-    PATH_GAP,      /* at the block; the next word is the cause */
-    PATH_PUSH,     /* the block is pushed; for runs with more calls than `pushes` holds */
+    PATH_GAP,  /* at the block; the next word is the cause */
+    PATH_PUSH, /* the block is pushed; for runs with more calls than `pushes` holds */
     PATH_SHIFT = 3,
 };
 
@@ -81,7 +81,8 @@ static inline int run_depth_change(const struct run *run)
     return (int32_t)run->exit >> RUN_DEPTH_SHIFT;
 }
 
-static ALWAYS_INLINE struct run *runs_find_in(struct run *all, struct index index, uint32_t node, uint64_t input)
+static ALWAYS_INLINE struct run *runs_find_in(struct run *all, struct index index, uint32_t node,
+                                              uint64_t input)
 {
     const uint32_t *slot = index_first(&index, run_hash(node, input));
     struct run *run = &all[*slot];
@@ -103,7 +104,8 @@ static inline const uint32_t *runs_path(const struct runs *runs, const struct ru
     return runs->paths + runs->path_at[run - runs->all];
 }
 
-/* Adds a run whose path lies between the end of the last one and `path_end`. With node 0 it is not indexed. */
+/* Adds a run whose path lies between the end of the last one and `path_end`. With node 0 it is not indexed.
+ */
 struct run *runs_add(struct runs *runs, struct run run, const uint32_t *path_end);
 
 /* The node that stands for held input, without its NODE_READS_STEP. */

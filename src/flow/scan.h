@@ -129,7 +129,8 @@ struct chains {
 SCAN_INLINE void follow_chains(byte_vector length, struct chains *chains, size_t at)
 {
     /* With 0x70 added, a position past these 16 bytes has bit 7 set, and a shuffle by it gives 0. */
-    byte_vector next = length + VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a, 0x7b, 0x7c, 0x7d, 0x7e, 0x7f);
+    byte_vector next = length + VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a,
+                                             0x7b, 0x7c, 0x7d, 0x7e, 0x7f);
     byte_vector low = VECTOR_TABLE(1, 2, 4, 8, 16, 32, 64, 128);
     byte_vector high = VECTOR_TABLE(0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, 64, 128);
 #pragma GCC unroll 4
@@ -146,8 +147,8 @@ SCAN_INLINE void follow_chains(byte_vector length, struct chains *chains, size_t
 }
 
 /* Finds the packets from the window's place on, up to a rare one or the end of a span. */
-SCAN_INLINE void scan_packets(struct scan *scan, const struct window *window, const struct scan_tables *tables,
-                              guess_function *guess, const void *context)
+SCAN_INLINE void scan_packets(struct scan *scan, const struct window *window,
+                              const struct scan_tables *tables, guess_function *guess, const void *context)
 {
     const uint8_t *bytes = window->bytes + window->at;
     size_t span = MIN(SCAN_SPAN, window->size - window->at - SCAN_MARGIN + 1), entry = 0, at = 0;
@@ -186,7 +187,8 @@ SCAN_INLINE void scan_packets(struct scan *scan, const struct window *window, co
 
 /* Makes the steps of the scanned packets, all but their addresses, and returns the index of the first. */
 SCAN_INLINE size_t scan_make_steps(const struct scan *scan, const struct window *window,
-                                   const struct scan_tables *tables, bool has_long_packets, struct steps *steps)
+                                   const struct scan_tables *tables, bool has_long_packets,
+                                   struct steps *steps)
 {
     const uint8_t *bytes = window->bytes;
     size_t first = steps->count, count = first, origin = window->at;

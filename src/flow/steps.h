@@ -1,8 +1,8 @@
 /* What every front end turns its packets into.
  *
- * A step is one 64-bit word: up to 12 branch outcomes, then an operation with its address. Being a word, it is
- * also the key under which the walker remembers where it leads. Whatever is rare or does not fit is a note,
- * which a step points to.
+ * A step is one 64-bit word: up to 12 branch outcomes, then an operation with its address. Being a word, it
+ * is also the key under which the walker remembers where it leads. Whatever is rare or does not fit is a
+ * note, which a step points to.
  *
  *     63            16 15   13 12                     0
  *     |    address    |  op   | 0..0 1 oldest .. newest |
@@ -12,7 +12,8 @@
 #include "flow/gap.h"
 
 enum step_op {
-    STEP_BITS,   /* only outcomes. Address 1 marks those of a long packet, whose targets may all come after it */
+    STEP_BITS,   /* only outcomes. Address 1 marks those of a long packet, whose targets may all come after it
+                  */
     STEP_TARGET, /* an indirect branch went to the address */
     STEP_ENABLE, /* tracing starts at the address */
     STEP_LEAVE,  /* tracing stops at a branch to the address, or to somewhere unknown if it is 0 */
@@ -35,7 +36,8 @@ enum note_kind {
     NOTE_GAP,  /* `detail` is the cause */
     NOTE_SYNC, /* a sync point: the return stack empties. `detail` is a sync_kind */
     NOTE_ISA,  /* `detail` is the instruction set from here on */
-    NOTE_TIME, /* `value` is the clock. `address` is the same without cycle counts, by which threads are told */
+    NOTE_TIME, /* `value` is the clock. `address` is the same without cycle counts, by which threads are told
+                */
     NOTE_CONTEXT, /* `value` is the thread's id as the trace gives it */
     /* The rest do not steer decoding. */
     NOTE_EXCEPTION,   /* `detail` is an exception_family and `value` its number */
@@ -45,7 +47,13 @@ enum note_kind {
 };
 
 enum sync_kind { SYNC_HERE, SYNC_AT_ADDRESS, SYNC_NOT_TRACING };
-enum exception_family { EXCEPTION_X86, EXCEPTION_X86_VECTOR, EXCEPTION_ARM_V8, EXCEPTION_ARM_V7, EXCEPTION_ARM_M };
+enum exception_family {
+    EXCEPTION_X86,
+    EXCEPTION_X86_VECTOR,
+    EXCEPTION_ARM_V8,
+    EXCEPTION_ARM_V7,
+    EXCEPTION_ARM_M
+};
 enum transaction_change { TRANSACTION_BEGIN, TRANSACTION_COMMIT, TRANSACTION_ABORT };
 
 struct note {
@@ -57,7 +65,7 @@ enum {
     STEP_OP_SHIFT = 13,
     STEP_ADDRESS_SHIFT = 16,
     STEP_NO_BITS = 1,
-    STEP_PACKET_BITS = 6,                   /* the most that are added at once */
+    STEP_PACKET_BITS = 6,                    /* the most that are added at once */
     STEP_FULL = 1 << (STEP_PACKET_BITS + 1), /* outcomes from this value up make a step by themselves */
     STEPS_PER_BATCH = 2048,
     NOTES_PER_BATCH = 256,

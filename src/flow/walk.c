@@ -66,7 +66,8 @@ static void push_return(struct walk *walk)
 {
     const struct block *call = current(walk);
     bool only_reads_address = call->kind == INSN_CALL && call->displacement == 0;
-    if (walk->rules->returns == RETURNS_TRACED || (walk->rules->returns == RETURNS_COMPRESSED && only_reads_address))
+    if (walk->rules->returns == RETURNS_TRACED ||
+        (walk->rules->returns == RETURNS_COMPRESSED && only_reads_address))
         return;
     if (walk->push_count == MAX_PUSHES) {
         walk->push_count = MAX_PUSHES / 2;
@@ -152,7 +153,8 @@ static bool find_leading_target(struct walk *walk)
         if (use_bit(walk))
             return pop_return(walk);
         lose(walk, GAP_MISMATCH);
-    } else if (walk->op == STEP_BITS && walk->bit_count <= (in_long_packet ? MAX_HELD_BITS : STEP_PACKET_BITS)) {
+    } else if (walk->op == STEP_BITS &&
+               walk->bit_count <= (in_long_packet ? MAX_HELD_BITS : STEP_PACKET_BITS)) {
         return false;
     } else if (walk->op == STEP_TARGET) {
         if (is_return && walk->push_count)
@@ -207,7 +209,10 @@ static void wait_for_address(struct walk *walk)
     case STEP_LEAVE:
     case STEP_STOP_OR_ENTER:
     case STEP_STOP: stop(walk); break;
-    case STEP_LOSE: forget_place(walk); use_op(walk); break;
+    case STEP_LOSE:
+        forget_place(walk);
+        use_op(walk);
+        break;
     case STEP_SOURCE: walk->block = addressed_block(walk); break;
     case STEP_THROUGH: use_op(walk); break;
     case STEP_UNTIL:
@@ -245,9 +250,7 @@ static bool act_in_place(struct walk *walk)
     case STEP_JUMP: go_to_address(walk); return true;
     case STEP_ENABLE: lose(walk, GAP_MISMATCH); return true;
     case STEP_STOP: stop(walk); return true;
-    case STEP_STOP_OR_ENTER:
-        walk->op = enters_guest(walk) ? STEP_LEAVE : STEP_STOP;
-        return true;
+    case STEP_STOP_OR_ENTER: walk->op = enters_guest(walk) ? STEP_LEAVE : STEP_STOP; return true;
     case STEP_LOSE: forget_place(walk); return true;
     case STEP_UNTIL:
     case STEP_UNTIL_OR_JUMP:
@@ -259,13 +262,15 @@ static bool act_in_place(struct walk *walk)
     }
 }
 
-/* The instructions of the current block from `address` on, as bits from that of `address`; 0 if none is there. */
+/* The instructions of the current block from `address` on, as bits from that of `address`; 0 if none is
+ * there. */
 static uint64_t starts_from(const struct walk *walk, uint64_t address)
 {
     const struct block *block = current(walk);
     uint64_t distance = address - block->address;
     unsigned shift = isa_alignment_shift(blocks_domain_of(walk->blocks, walk->block)->isa);
-    uint64_t starts = distance < block->size && distance >> shift < 64 ? block->starts >> (distance >> shift) : 0;
+    uint64_t starts =
+        distance < block->size && distance >> shift < 64 ? block->starts >> (distance >> shift) : 0;
     return starts & 1 ? starts : 0;
 }
 
@@ -310,7 +315,8 @@ static void give_up(struct walk *walk, enum gap_cause cause)
 static void cross_counted(struct walk *walk)
 {
     const struct block *block = current(walk);
-    unsigned count = count_bits(block->starts), shift = isa_alignment_shift(blocks_domain_of(walk->blocks, walk->block)->isa);
+    unsigned count = count_bits(block->starts),
+             shift = isa_alignment_shift(blocks_domain_of(walk->blocks, walk->block)->isa);
     bool branches = insn_is(block->kind, INSNS_DIRECT | INSNS_INDIRECT);
     uint64_t target = plain_address(walk), starts = block->starts;
     if (walk->skip_count > count && !branches) {
@@ -336,7 +342,8 @@ static void cross_counted(struct walk *walk)
 static void cross_straight(struct walk *walk)
 {
     const struct block *block = current(walk);
-    uint64_t address = plain_address(walk), starts = starts_from(walk, address), end = block->address + block->size;
+    uint64_t address = plain_address(walk), starts = starts_from(walk, address),
+             end = block->address + block->size;
     bool may_fall = block->kind == INSN_PLAIN || walk->op != STEP_UNTIL || address == end;
     if (address >= end && may_fall) {
         pass(walk, false);
@@ -508,7 +515,8 @@ static uint32_t exit_node(struct walk *walk)
     /* What is left of a long packet stays marked as such when a target has been used. */
     if (walk->op == STEP_BITS && walk->bit_count > STEP_PACKET_BITS && !walk->needs_pop)
         walk->address = 1;
-    struct held held = {marked_bits(walk), walk->address, walk->block, walk->op | (uint32_t)walk->skip_count << 4};
+    struct held held = {marked_bits(walk), walk->address, walk->block,
+                        walk->op | (uint32_t)walk->skip_count << 4};
     return runs_hold(&walk->graph->runs, held) | reads;
 }
 

@@ -8,7 +8,8 @@ static uint32_t make_node(struct graph *graph, uint32_t flags, struct held held)
 }
 
 /* The block for an address, or the one that stands for `state` if that is no code. */
-static uint32_t block_in(struct blocks *blocks, const struct space *space, struct saved_block saved, unsigned state)
+static uint32_t block_in(struct blocks *blocks, const struct space *space, struct saved_block saved,
+                         unsigned state)
 {
     uint16_t domain = blocks_domain(blocks, space, (enum isa)saved.isa);
     if (state >= BLOCK_OFF)
@@ -24,7 +25,9 @@ static struct saved_block saved_block(const struct blocks *blocks, uint32_t id)
 void walker_start(struct walker *walker, struct graph *graph, const struct space *space, enum isa isa)
 {
     walker->graph = graph;
-    walker->node = block_in(&graph->blocks, space, (struct saved_block){.isa = isa}, BLOCK_OFF) << NODE_SHIFT | NODE_READS_STEP;
+    walker->node = block_in(&graph->blocks, space, (struct saved_block){.isa = isa}, BLOCK_OFF)
+                       << NODE_SHIFT |
+                   NODE_READS_STEP;
     walker_forget_calls(walker);
 }
 
@@ -51,13 +54,15 @@ void walker_restore(struct walker *walker, struct graph *graph, const struct wal
 {
     struct held held = state->held;
     held.block = block_in(&graph->blocks, state->space, state->place, state->held.block);
-    if (state->node_flags & (NODE_AWAITS | NODE_HOLDS) && graph->blocks.all[held.block].state == BLOCK_UNDECODED)
+    if (state->node_flags & (NODE_AWAITS | NODE_HOLDS) &&
+        graph->blocks.all[held.block].state == BLOCK_UNDECODED)
         blocks_decode(&graph->blocks, held.block, graph->rules.block_enders);
     walker->graph = graph;
     walker->node = make_node(graph, state->node_flags, held);
     walker->top = walker->stack + 1 + state->depth;
     for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
-        walker->stack[1 + i] = state->stack[i].isa == ISA_COUNT ? 0 : block_in(&graph->blocks, state->space, state->stack[i], 0);
+        walker->stack[1 + i] =
+            state->stack[i].isa == ISA_COUNT ? 0 : block_in(&graph->blocks, state->space, state->stack[i], 0);
 }
 
 void walker_move(struct walker *walker, const struct space *space, enum isa isa)

@@ -9,9 +9,9 @@ static enum insn_kind miscellaneous_kind(uint32_t word)
         return bit_field(word, 27, 1) == 0x320f002 >> 1 ? INSN_WAIT : INSN_PLAIN;
     switch (bit_field(word, 22, 21) << 4 | bit_field(word, 7, 4)) {
     case 0x11: return (word & 15) == LR ? INSN_RETURN : INSN_INDIRECT_JUMP; /* BX */
-    case 0x12: return INSN_INDIRECT_JUMP;                                    /* BXJ */
-    case 0x13: return INSN_INDIRECT_CALL;                                    /* BLX */
-    case 0x36: return INSN_SYSTEM_RETURN;                                    /* ERET */
+    case 0x12: return INSN_INDIRECT_JUMP;                                   /* BXJ */
+    case 0x13: return INSN_INDIRECT_CALL;                                   /* BLX */
+    case 0x36: return INSN_SYSTEM_RETURN;                                   /* ERET */
     case 0x27:
     case 0x37: return INSN_SYSTEM_CALL; /* HVC, SMC */
     default: return INSN_PLAIN;

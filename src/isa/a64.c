@@ -4,7 +4,8 @@
 static struct insn direct(enum insn_kind kind, bool conditional, uint32_t word, unsigned high, unsigned low)
 {
     int64_t words = sign_extend(bit_field(word, high, low), high - low + 1);
-    return (struct insn){.size = 4, .kind = kind, .conditional = conditional, .displacement = (int32_t)(4 * words - 4)};
+    return (struct insn){
+        .size = 4, .kind = kind, .conditional = conditional, .displacement = (int32_t)(4 * words - 4)};
 }
 
 /* BR, BLR, RET, ERET and TEXIT, with or without pointer authentication. */

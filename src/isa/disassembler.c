@@ -9,7 +9,8 @@
 /* Capstone 4 fills global tables on first use, unguarded. */
 static pthread_mutex_t capstone_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static bool format_arm(csh *handle, enum isa isa, uint64_t address, const uint8_t *code, size_t size, char *text)
+static bool format_arm(csh *handle, enum isa isa, uint64_t address, const uint8_t *code, size_t size,
+                       char *text)
 {
     cs_mode mode = isa == ISA_T32 ? CS_MODE_THUMB : CS_MODE_ARM;
     cs_insn *insn;
@@ -37,7 +38,8 @@ void disassemble(struct disassembler *disassembler, enum isa isa, uint64_t addre
         pthread_mutex_unlock(&capstone_lock);
     }
     for (size_t i = 0, length = 0; !known && i < size; i++)
-        length += (size_t)snprintf(text + length, DISASSEMBLY_SIZE - length, i ? ", 0x%02x" : ".byte 0x%02x", code[i]);
+        length += (size_t)snprintf(text + length, DISASSEMBLY_SIZE - length, i ? ", 0x%02x" : ".byte 0x%02x",
+                                   code[i]);
 }
 
 void disassembler_close(struct disassembler *disassembler)

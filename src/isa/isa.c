@@ -3,7 +3,8 @@
 #include "isa/arm.h"
 #include "isa/x86.h"
 
-enum insn_status insn_decode(enum isa isa, uint64_t address, const uint8_t *code, size_t size, struct insn *insn)
+enum insn_status insn_decode(enum isa isa, uint64_t address, const uint8_t *code, size_t size,
+                             struct insn *insn)
 {
     if (isa == ISA_X86_64 && size >= X86_COMMON_READ_SIZE && x86_decode_common(code, insn))
         return INSN_OK;

@@ -47,7 +47,8 @@ struct insn {
 
 enum insn_status { INSN_OK, INSN_CUT_SHORT, INSN_INVALID };
 
-enum insn_status insn_decode(enum isa isa, uint64_t address, const uint8_t *code, size_t size, struct insn *insn);
+enum insn_status insn_decode(enum isa isa, uint64_t address, const uint8_t *code, size_t size,
+                             struct insn *insn);
 
 static inline bool insn_is(unsigned kind, uint32_t set)
 {

@@ -5,7 +5,9 @@ enum { SP = 13, LR = 14, PC = 15 };
 /* Offsets count from the instruction's address plus 4. */
 static struct insn direct(enum insn_kind kind, bool conditional, uint8_t size, int64_t halfwords)
 {
-    return (struct insn){.size = size, .kind = kind, .conditional = conditional,
+    return (struct insn){.size = size,
+                         .kind = kind,
+                         .conditional = conditional,
                          .displacement = (int32_t)(2 * halfwords + 4 - size)};
 }
 
@@ -14,7 +16,7 @@ static enum insn_kind narrow_kind(uint16_t half)
     unsigned source = bit_field(half, 6, 3);
     bool writes_pc = (half & 0x87) == 0x87;
     switch (half >> 8) {
-    case 0x44: return writes_pc ? INSN_INDIRECT_JUMP : INSN_PLAIN; /* ADD */
+    case 0x44: return writes_pc ? INSN_INDIRECT_JUMP : INSN_PLAIN;                               /* ADD */
     case 0x46: return !writes_pc ? INSN_PLAIN : source == LR ? INSN_RETURN : INSN_INDIRECT_JUMP; /* MOV */
     case 0x47: return half & 0x80 ? INSN_INDIRECT_CALL : source == LR ? INSN_RETURN : INSN_INDIRECT_JUMP;
     case 0xbd: return INSN_RETURN; /* POP */
@@ -71,7 +73,8 @@ static struct insn branch_or_control(uint16_t first, uint16_t second, uint64_t a
     }
     if (!stays_thumb && (second & 1))
         return loop_branch(first, second);
-    uint64_t offset = sign << 23 | (uint64_t)(j1 == sign) << 22 | (uint64_t)(j2 == sign) << 21 | bit_field(first, 9, 0) << 11 | low;
+    uint64_t offset = sign << 23 | (uint64_t)(j1 == sign) << 22 | (uint64_t)(j2 == sign) << 21 |
+                      bit_field(first, 9, 0) << 11 | low;
     struct insn insn = direct(links ? INSN_CALL : INSN_JUMP, false, 4, sign_extend(offset, 24));
     insn.switches_isa = !stays_thumb;
     if (insn.switches_isa)

@@ -37,7 +37,8 @@ static enum insn_kind kind_of(const ZydisDecodedInstruction *decoded)
     case ZYDIS_MNEMONIC_VMRESUME: return INSN_SYSTEM_RETURN;
     case ZYDIS_MNEMONIC_XBEGIN: return INSN_PLAIN; /* its target is reached only by an abort */
     case ZYDIS_MNEMONIC_MOV:
-        return decoded->opcode_map == ZYDIS_OPCODE_MAP_0F && decoded->opcode == 0x22 && decoded->raw.modrm.reg == 3
+        return decoded->opcode_map == ZYDIS_OPCODE_MAP_0F && decoded->opcode == 0x22 &&
+                       decoded->raw.modrm.reg == 3
                    ? INSN_SET_PAGE_TABLE
                    : INSN_PLAIN;
     default: return relative ? INSN_JUMP : INSN_PLAIN;
@@ -81,6 +82,6 @@ bool x86_format(enum isa isa, uint64_t address, const uint8_t *code, size_t size
     ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
     ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE, ZYDIS_PADDING_DISABLED);
     return ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code, size, &decoded, operands)) &&
-           ZYAN_SUCCESS(ZydisFormatterFormatInstruction(&formatter, &decoded, operands,
-                                                        decoded.operand_count_visible, text, room, address, NULL));
+           ZYAN_SUCCESS(ZydisFormatterFormatInstruction(
+               &formatter, &decoded, operands, decoded.operand_count_visible, text, room, address, NULL));
 }

@@ -30,7 +30,8 @@ static void on_tma(struct pt_clock *clock, const struct pt_config *config, uint6
     if (!config->tsc_per_ctc_denominator || !clock->tsc)
         return;
     uint64_t crystal = bit_field(payload, 15, 0), fast_counter = bit_field(payload, 32, 24);
-    clock->crystal_origin = clock->tsc - fast_counter - crystal_to_tsc(config, crystal & low_bits(config->mtc_period));
+    clock->crystal_origin =
+        clock->tsc - fast_counter - crystal_to_tsc(config, crystal & low_bits(config->mtc_period));
     clock->crystal_ticks = 0;
     clock->last_mtc = (uint8_t)(crystal >> config->mtc_period);
     /* TMA has 16 bits of the crystal clock, which with a long period is fewer than MTC has. */
@@ -56,9 +57,10 @@ static void on_cyc(struct pt_clock *clock, const struct pt_config *config, uint6
     if (!clock->cycle_origin)
         return;
     clock->cycles += cycles;
-    uint64_t ticks = clock->measured_cycles ? scale(clock->cycles, clock->measured_ticks, clock->measured_cycles)
-                     : clock->bus_ratio     ? scale(clock->cycles, config->nominal_ratio, clock->bus_ratio)
-                                            : 0;
+    uint64_t ticks = clock->measured_cycles
+                         ? scale(clock->cycles, clock->measured_ticks, clock->measured_cycles)
+                     : clock->bus_ratio ? scale(clock->cycles, config->nominal_ratio, clock->bus_ratio)
+                                        : 0;
     clock->now = MAX(clock->now, clock->cycle_origin + ticks);
 }
 
@@ -83,12 +85,13 @@ void pt_clock_update(struct pt_clock *clock, const struct pt_config *config, con
 /* Whether cycles may have gone uncounted, or changed their length, at this packet. */
 static bool spoils_measurement(const struct pt_clock *clock, const struct pt_packet *packet)
 {
-    return packet->kind <= PT_CUT || packet->kind == PT_OVF || packet->kind == PT_TIP_PGD || packet->kind == PT_STOP ||
-           packet->kind == PT_TSC || (packet->kind == PT_CBR && (uint8_t)packet->value != clock->bus_ratio);
+    return packet->kind <= PT_CUT || packet->kind == PT_OVF || packet->kind == PT_TIP_PGD ||
+           packet->kind == PT_STOP || packet->kind == PT_TSC ||
+           (packet->kind == PT_CBR && (uint8_t)packet->value != clock->bus_ratio);
 }
 
-void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config, struct pt_packet_context context,
-                        const uint8_t *bytes, size_t size)
+void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config,
+                        struct pt_packet_context context, const uint8_t *bytes, size_t size)
 {
     if (clock->cycles || !clock->known_mtc_bits)
         return;
@@ -106,7 +109,8 @@ void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config, 
             continue;
         /* Much longer than CBR says means that the core slept in between. */
         uint64_t ticks = later.coarse - MIN(later.coarse, clock->now);
-        if (!clock->bus_ratio || !config->nominal_ratio || 4 * ticks * clock->bus_ratio <= 5 * cycles * config->nominal_ratio) {
+        if (!clock->bus_ratio || !config->nominal_ratio ||
+            4 * ticks * clock->bus_ratio <= 5 * cycles * config->nominal_ratio) {
             clock->measured_ticks = ticks;
             clock->measured_cycles = cycles;
         }

@@ -1,7 +1,8 @@
 /* Time in TSC ticks, from TSC, TMA, MTC, CBR and CYC packets.
  *
- * TSC gives the time itself. MTC counts periods of the crystal clock, which TMA ties to the last TSC. CYC counts
- * core cycles, whose length is measured between two MTCs where it can be, and otherwise follows from CBR. */
+ * TSC gives the time itself. MTC counts periods of the crystal clock, which TMA ties to the last TSC. CYC
+ * counts core cycles, whose length is measured between two MTCs where it can be, and otherwise follows from
+ * CBR. */
 #pragma once
 
 #include "pt/packet.h"
@@ -22,5 +23,5 @@ struct pt_clock {
 void pt_clock_update(struct pt_clock *clock, const struct pt_config *config, const struct pt_packet *packet);
 
 /* After an MTC, measures the cycles up to the next one, which lies in `bytes` if anywhere. */
-void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config, struct pt_packet_context context,
-                        const uint8_t *bytes, size_t size);
+void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config,
+                        struct pt_packet_context context, const uint8_t *bytes, size_t size);

@@ -36,7 +36,8 @@ static void get_rules(const void *config, struct flow_rules *rules, enum isa *fi
 {
     const struct pt_config *pt = config;
     *rules = (struct flow_rules){
-        .block_enders = INSNS_BRANCH | 1 << INSN_SYSTEM_CALL | 1 << INSN_SYSTEM_RETURN | 1 << INSN_SET_PAGE_TABLE,
+        .block_enders =
+            INSNS_BRANCH | 1 << INSN_SYSTEM_CALL | 1 << INSN_SYSTEM_RETURN | 1 << INSN_SET_PAGE_TABLE,
         .returns = pt->no_return_compression ? RETURNS_TRACED : RETURNS_COMPRESSED,
         .targets_lead = true,
         .filter_count = pt->errata & PT_SKL014 ? pt->filter_count : 0,
@@ -92,7 +93,8 @@ static void add_time(struct parser *parser)
 {
     const struct pt_clock *clock = &parser->state->clock;
     if (clock->now)
-        steps_note(parser->steps, (struct note){.kind = NOTE_TIME, .value = clock->now, .address = clock->coarse});
+        steps_note(parser->steps,
+                   (struct note){.kind = NOTE_TIME, .value = clock->now, .address = clock->coarse});
 }
 
 static void apply_mode(struct parser *parser)
@@ -150,12 +152,17 @@ static void on_tip(struct parser *parser, const struct pt_packet *packet)
     else if (packet->detail == PT_IP_NONE)
         steps_gap(parser->steps, GAP_NO_ADDRESS);
     else
-        steps_add(parser->steps, packet->kind == PT_TIP_PGE ? STEP_ENABLE : is_async ? STEP_JUMP : STEP_TARGET, packet->value);
+        steps_add(parser->steps,
+                  packet->kind == PT_TIP_PGE ? STEP_ENABLE
+                  : is_async                 ? STEP_JUMP
+                                             : STEP_TARGET,
+                  packet->value);
     apply_mode(parser);
     state->expectation = EXPECT_ANYTHING;
 }
 
-/* Keeps a long packet's outcomes in steps of their own, marked so that deferred targets may follow them all. */
+/* Keeps a long packet's outcomes in steps of their own, marked so that deferred targets may follow them all.
+ */
 static void add_long_outcomes(struct steps *steps, uint64_t bits, unsigned count)
 {
     steps_flush(steps);
@@ -174,7 +181,11 @@ static void on_transaction(struct parser *parser, uint64_t payload)
     if (!state->in_status) {
         state->expectation = aborts ? EXPECT_ABORT : EXPECT_PLACE;
         if (aborts || begins != state->in_transaction)
-            hold_remark(parser, NOTE_TRANSACTION, aborts ? TRANSACTION_ABORT : begins ? TRANSACTION_BEGIN : TRANSACTION_COMMIT, 0);
+            hold_remark(parser, NOTE_TRANSACTION,
+                        aborts   ? TRANSACTION_ABORT
+                        : begins ? TRANSACTION_BEGIN
+                                 : TRANSACTION_COMMIT,
+                        0);
     }
     state->in_transaction = begins;
 }
@@ -189,8 +200,8 @@ static void on_time(struct parser *parser, const struct pt_packet *packet)
     bool can_calibrate = packet->kind == PT_MTC && state->clock.follows_cyc;
     pt_clock_update(&state->clock, parser->config, packet);
     if (can_calibrate)
-        pt_clock_calibrate(&state->clock, parser->config, state->context, parser->window->bytes + parser->window->at,
-                           lookahead_size(parser->window));
+        pt_clock_calibrate(&state->clock, parser->config, state->context,
+                           parser->window->bytes + parser->window->at, lookahead_size(parser->window));
     if (!state->in_status && (state->clock.now != before || state->clock.coarse != coarse_before))
         add_time(parser);
 }
@@ -216,7 +227,8 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
     case PT_TNT8:
     case PT_TNT64:
         release_remark(parser);
-        (packet->kind == PT_TNT8 ? steps_add_bits : add_long_outcomes)(parser->steps, packet->value, packet->detail);
+        (packet->kind == PT_TNT8 ? steps_add_bits : add_long_outcomes)(parser->steps, packet->value,
+                                                                       packet->detail);
         state->expectation = EXPECT_ANYTHING;
         break;
     case PT_TIP:
@@ -259,11 +271,14 @@ static bool find_sync(struct parser *parser)
 {
     struct pt_state *state = parser->state;
     struct window *window = parser->window;
-    state->synced = sync_search_find(&state->search, parser->request, window, pt_psb, PT_PSB_SIZE, parser->steps);
+    state->synced =
+        sync_search_find(&state->search, parser->request, window, pt_psb, PT_PSB_SIZE, parser->steps);
     /* The packet before a PSB may end like one; the PSB is the last 16 bytes of the pattern. */
     const uint8_t *found = window->bytes + window->at;
-    if (state->synced && window->at + PT_PSB_SIZE + 2 <= window->size && load16(found + PT_PSB_SIZE) == load16(pt_psb) &&
-        (window->at + 2 * (size_t)PT_PSB_SIZE > window->size || memcmp(found + PT_PSB_SIZE, pt_psb, PT_PSB_SIZE) != 0)) {
+    if (state->synced && window->at + PT_PSB_SIZE + 2 <= window->size &&
+        load16(found + PT_PSB_SIZE) == load16(pt_psb) &&
+        (window->at + 2 * (size_t)PT_PSB_SIZE > window->size ||
+         memcmp(found + PT_PSB_SIZE, pt_psb, PT_PSB_SIZE) != 0)) {
         window->at += 2;
         state->synced = false;
     }
@@ -275,12 +290,15 @@ static bool can_scan(const struct parser *parser)
 {
     const struct pt_state *state = parser->state;
     uint8_t header = parser->window->bytes[parser->window->at];
-    return header != 0 && header != 2 && parser->request->simd != SIMD_PORTABLE && parser->request->clock != CLOCK_FINE &&
-           !state->in_status && state->expectation == EXPECT_ANYTHING && state->remark.kind == NOTE_END &&
-           state->isa == state->next_isa && !state->context.block_item_size && step_holds_address(state->context.last_ip);
+    return header != 0 && header != 2 && parser->request->simd != SIMD_PORTABLE &&
+           parser->request->clock != CLOCK_FINE && !state->in_status &&
+           state->expectation == EXPECT_ANYTHING && state->remark.kind == NOTE_END &&
+           state->isa == state->next_isa && !state->context.block_item_size &&
+           step_holds_address(state->context.last_ip);
 }
 
-static bool parse(void *state_bytes, const struct parse_request *request, struct window *window, struct steps *steps)
+static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,
+                  struct steps *steps)
 {
     struct pt_state *state = state_bytes;
     struct parser parser = {state, request, request->config, window, steps};
@@ -293,7 +311,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
                 break;
         }
         struct pt_packet packet;
-        pt_read_packet(&state->context, parser.config->errata, window->bytes + window->at, window->size - window->at, &packet);
+        pt_read_packet(&state->context, parser.config->errata, window->bytes + window->at,
+                       window->size - window->at, &packet);
         steps->offset = (uint32_t)window->at;
         window->at += packet.size;
         if (packet.kind == PT_PAD)
@@ -310,7 +329,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
     return false;
 }
 
-static bool describe(void *state_bytes, const struct parse_request *request, struct window *window, struct packet_text *text)
+static bool describe(void *state_bytes, const struct parse_request *request, struct window *window,
+                     struct packet_text *text)
 {
     struct pt_state *state = state_bytes;
     const struct pt_config *config = request->config;
@@ -319,7 +339,8 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
     if (window->at >= window->limit)
         return false;
     struct pt_packet packet;
-    pt_read_packet(&state->context, config->errata, window->bytes + window->at, window->size - window->at, &packet);
+    pt_read_packet(&state->context, config->errata, window->bytes + window->at, window->size - window->at,
+                   &packet);
     text->at = window->at;
     text->kind = pt_kind_name(packet.kind);
     pt_describe_payload(&packet, &text->payload);

@@ -9,14 +9,14 @@ static const struct {
     uint8_t kind, payload_size;
     bool has_fup;
 } extended[256] = {
-    [0x03] = {PT_CBR, 2, false},   [0x12] = {PT_PTW, 4, false},    [0x13] = {PT_CFE, 2, false},
-    [0x22] = {PT_PWRE, 2, false},  [0x23] = {PT_PSBEND, 0, false}, [0x32] = {PT_PTW, 8, false},
-    [0x33] = {PT_BEP, 0, false},   [0x43] = {PT_PIP, 6, false},    [0x53] = {PT_EVD, 1, false},
-    [0x62] = {PT_EXSTOP, 0, false}, [0x63] = {PT_BBP, 1, false},   [0x73] = {PT_TMA, 5, false},
-    [0x82] = {PT_PSB, 6, false},   [0x83] = {PT_STOP, 0, false},   [0x92] = {PT_PTW, 4, true},
-    [0xa2] = {PT_PWRX, 5, false},  [0xa3] = {PT_TNT64, 6, false},  [0xb2] = {PT_PTW, 8, true},
-    [0xb3] = {PT_BEP, 0, true},    [0xc2] = {PT_MWAIT, 8, false},  [0xc3] = {PT_MNT, 1, false},
-    [0xc8] = {PT_VMCS, 5, false},  [0xe2] = {PT_EXSTOP, 0, true},  [0xf3] = {PT_OVF, 0, false},
+    [0x03] = {PT_CBR, 2, false},    [0x12] = {PT_PTW, 4, false},    [0x13] = {PT_CFE, 2, false},
+    [0x22] = {PT_PWRE, 2, false},   [0x23] = {PT_PSBEND, 0, false}, [0x32] = {PT_PTW, 8, false},
+    [0x33] = {PT_BEP, 0, false},    [0x43] = {PT_PIP, 6, false},    [0x53] = {PT_EVD, 1, false},
+    [0x62] = {PT_EXSTOP, 0, false}, [0x63] = {PT_BBP, 1, false},    [0x73] = {PT_TMA, 5, false},
+    [0x82] = {PT_PSB, 6, false},    [0x83] = {PT_STOP, 0, false},   [0x92] = {PT_PTW, 4, true},
+    [0xa2] = {PT_PWRX, 5, false},   [0xa3] = {PT_TNT64, 6, false},  [0xb2] = {PT_PTW, 8, true},
+    [0xb3] = {PT_BEP, 0, true},     [0xc2] = {PT_MWAIT, 8, false},  [0xc3] = {PT_MNT, 1, false},
+    [0xc8] = {PT_VMCS, 5, false},   [0xe2] = {PT_EXSTOP, 0, true},  [0xf3] = {PT_OVF, 0, false},
 };
 
 static void set_outcomes(struct pt_packet *packet, enum pt_kind kind, uint64_t marked_bits)
@@ -26,7 +26,8 @@ static void set_outcomes(struct pt_packet *packet, enum pt_kind kind, uint64_t m
     packet->value = marked_bits & low_bits(packet->detail);
 }
 
-static void read_extended(struct pt_packet_context *context, uint32_t errata, struct cursor *in, struct pt_packet *packet)
+static void read_extended(struct pt_packet_context *context, uint32_t errata, struct cursor *in,
+                          struct pt_packet *packet)
 {
     uint8_t code = cursor_u8(in);
     packet->kind = extended[code].kind;
@@ -78,8 +79,8 @@ static void read_cycles(uint32_t errata, uint8_t header, struct cursor *in, stru
     }
 }
 
-static void read_address(struct pt_packet_context *context, enum pt_kind kind, uint8_t header, struct cursor *in,
-                         struct pt_packet *packet)
+static void read_address(struct pt_packet_context *context, enum pt_kind kind, uint8_t header,
+                         struct cursor *in, struct pt_packet *packet)
 {
     static const uint8_t sizes[8] = {0, 2, 4, 6, 6, 0, 8, 0};
     unsigned form = header >> 5;
@@ -132,7 +133,8 @@ void pt_read_packet(struct pt_packet_context *context, uint32_t errata, const ui
     else if (header == 2)
         read_extended(context, errata, &in, packet);
     else if ((header & 7) == 4 && context->block_item_size)
-        *packet = (struct pt_packet){.kind = PT_BIP, .detail = header >> 3, .value = cursor_number(&in, context->block_item_size)};
+        *packet = (struct pt_packet){
+            .kind = PT_BIP, .detail = header >> 3, .value = cursor_number(&in, context->block_item_size)};
     else if (!(header & 1))
         set_outcomes(packet, PT_TNT8, header >> 1);
     else if (header & 2)

@@ -29,7 +29,8 @@ static void make_tables(void)
         for (size_t i = 0; i < COUNT_OF(ops); i++) {
             unsigned header = form << 5 | ops[i][0];
             tables.meanings[header].value = (uint32_t)ops[i][1] << STEP_OP_SHIFT;
-            forms[header] = (struct address_form){low_bits(16 * form) << STEP_ADDRESS_SHIFT, form ? UINT64_MAX : 0};
+            forms[header] =
+                (struct address_form){low_bits(16 * form) << STEP_ADDRESS_SHIFT, form ? UINT64_MAX : 0};
         }
     }
 }
@@ -47,11 +48,13 @@ SCAN_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *contex
 
     /* Each bit stands for a kind of header, and is set where both nibbles allow that kind. */
     enum { TARGET = 1, ENABLE = 2, LEAVE = 4, MTC = 8, CYC = 16, LONG_CYC = 32, EVEN = 128 };
-    byte_vector kind =
-        vector_shuffle(VECTOR_TABLE(EVEN, ENABLE | LEAVE, EVEN, CYC, EVEN, 0, EVEN, LONG_CYC, EVEN, MTC, EVEN, CYC, EVEN,
-                                    TARGET, EVEN, LONG_CYC), low) &
-        (vector_shuffle(VECTOR_TABLE(LEAVE, 0, TARGET | LEAVE, ENABLE, TARGET | LEAVE, ENABLE | MTC, TARGET | LEAVE, ENABLE), high) |
-         (EVEN | CYC | LONG_CYC));
+    byte_vector kind = vector_shuffle(VECTOR_TABLE(EVEN, ENABLE | LEAVE, EVEN, CYC, EVEN, 0, EVEN, LONG_CYC,
+                                                   EVEN, MTC, EVEN, CYC, EVEN, TARGET, EVEN, LONG_CYC),
+                                      low) &
+                       (vector_shuffle(VECTOR_TABLE(LEAVE, 0, TARGET | LEAVE, ENABLE, TARGET | LEAVE,
+                                                    ENABLE | MTC, TARGET | LEAVE, ENABLE),
+                                       high) |
+                        (EVEN | CYC | LONG_CYC));
     byte_vector no_address = VECTOR_IS(kind & (TARGET | ENABLE | LEAVE), 0);
     byte_vector is_mtc = VECTOR_IS(kind, MTC), is_long_cyc = VECTOR_IS(kind, LONG_CYC);
     byte_vector is_cyc = VECTOR_IS(kind, CYC) | is_long_cyc;
@@ -65,8 +68,9 @@ SCAN_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *contex
     return (struct packet_guesses){
         .length = 1 + (high & 6 & ~no_address) + state_size - is_mtc - is_long_cyc - has_third,
         .ignored = VECTOR_IS(header, 0) | is_cyc | is_mtc | is_extended,
-        .rare = VECTOR_IS(kind, 0) | (is_extended & VECTOR_IS(state_size, 0)) | (has_third & VECTOR_IS(third & 1, 1)) |
-                (is_mtc & wanted->coarse_time) | (may_hide_overflow & wanted->cut_cycles),
+        .rare = VECTOR_IS(kind, 0) | (is_extended & VECTOR_IS(state_size, 0)) |
+                (has_third & VECTOR_IS(third & 1, 1)) | (is_mtc & wanted->coarse_time) |
+                (may_hide_overflow & wanted->cut_cycles),
     };
 }
 

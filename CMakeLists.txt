@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.18)
+project(unspool VERSION 0.1.0 LANGUAGES C)
+
+option(UNSPOOL_WERROR "Treat the compiler's warnings as errors" OFF)
+option(UNSPOOL_TESTS "Build the tests, which need cmocka and the reference decoders" OFF)
+set(UNSPOOL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    $<$<BOOL:${UNSPOOL_WERROR}>:-Werror>)
+include_directories(src include)
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# For every target but those that are loaded into other programs.
+add_library(sanitizers INTERFACE)
+if(UNSPOOL_SANITIZE)
+    target_compile_options(sanitizers INTERFACE -fsanitize=${UNSPOOL_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(sanitizers INTERFACE -fsanitize=${UNSPOOL_SANITIZE})
+endif()
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM library_sources ${program_sources})
+
+add_library(unspool_core STATIC ${library_sources})
+target_link_libraries(unspool_core PUBLIC dependencies sanitizers)
+set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS UNSPOOL_VERSION="${PROJECT_VERSION}")
+
+add_executable(unspool ${program_sources})
+target_link_libraries(unspool PRIVATE unspool_core)
+install(TARGETS unspool)
+
+if(UNSPOOL_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

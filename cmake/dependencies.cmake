@@ -1,0 +1,21 @@
+# The libraries that the product links, as the target `dependencies`.
+
+function(require_library target library header package)
+    find_library(${library}_LIBRARY ${library})
+    find_path(${library}_HEADERS ${header})
+    if(NOT ${library}_LIBRARY OR NOT ${library}_HEADERS)
+        message(FATAL_ERROR "lib${library} is missing. Debian has it in ${package}; `make deps` installs it.")
+    endif()
+    target_link_libraries(${target} INTERFACE ${${library}_LIBRARY})
+    target_include_directories(${target} SYSTEM INTERFACE ${${library}_HEADERS})
+endfunction()
+
+find_package(Threads REQUIRED)
+add_library(dependencies INTERFACE)
+target_link_libraries(dependencies INTERFACE Threads::Threads)
+require_library(dependencies dw elfutils/libdw.h libdw-dev)
+require_library(dependencies elf gelf.h libelf-dev)
+require_library(dependencies Zydis Zydis/Zydis.h libzydis-dev)
+require_library(dependencies capstone capstone/capstone.h libcapstone-dev)
+require_library(dependencies iberty libiberty/demangle.h libiberty-dev)
+require_library(dependencies jansson jansson.h libjansson-dev)

@@ -1,0 +1,39 @@
+/* Options are described by tables, which drive both parsing and help. */
+#pragma once
+
+#include "base/error.h"
+#include "base/vec.h"
+
+#include <stdio.h>
+
+typedef VEC(const char *) word_list;
+
+/* What an option sets, at `value_at` in its group's struct. */
+enum option_type {
+    OPTION_FLAG,   /* a bool */
+    OPTION_TEXT,   /* a const char * */
+    OPTION_NUMBER, /* a uint64_t */
+    OPTION_CHOICE, /* an unsigned: the place, from 1, among the words of `argument`, which '|' parts */
+    OPTION_LIST,   /* a word_list */
+};
+
+struct option_spec {
+    const char *name; /* NULL ends a table */
+    char letter;      /* or 0 */
+    enum option_type type;
+    size_t value_at;
+    const char *argument;
+    const char *help; /* NULL keeps it out of the help */
+};
+
+struct option_group {
+    const struct option_spec *specs; /* may be NULL */
+    void *values;
+};
+
+/* Options may follow operands, unless `first_operand_ends` them, as a program's name does. */
+bool options_parse(const struct option_group *groups, size_t group_count, int argc, char **argv,
+                   bool first_operand_ends, word_list *operands, struct error *error);
+
+void options_free(const struct option_group *group);
+void options_print_help(const struct option_spec *specs, FILE *out);

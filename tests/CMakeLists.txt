@@ -1,0 +1,27 @@
+# Each unit/test_*.c is a cmocka program, and each e2e/test_*.py a unittest module that runs the built program.
+
+add_library(test_dependencies INTERFACE)
+require_library(test_dependencies cmocka cmocka.h libcmocka-dev)
+find_program(PYTHON python3 REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC unspool_core test_dependencies)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source ${unit_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE test_support)
+    add_test(NAME unit/${name} COMMAND ${name})
+endforeach()
+
+file(GLOB end_to_end_tests CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(source ${end_to_end_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_test(NAME e2e/${name} COMMAND ${PYTHON} -B -m unittest -v ${name}
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
+    set_tests_properties(e2e/${name} PROPERTIES ENVIRONMENT UNSPOOL_BUILD=${CMAKE_BINARY_DIR}
+                         SKIP_REGULAR_EXPRESSION "Ran 0 tests")
+endforeach()

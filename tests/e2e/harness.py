@@ -1,0 +1,47 @@
+"""What the end-to-end tests share."""
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("UNSPOOL_BUILD", ROOT / "build"))
+UNSPOOL = BUILD / "unspool"
+SHARED = ROOT.parent / "shared"
+CORPUS = SHARED / "corpus"
+
+needs_shared = unittest.skipUnless(SHARED.is_dir(), "../shared is absent")
+
+
+def run(*command, status=0, **options):
+    """Runs a program to its end, and checks its exit status unless that is None."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "timeout": 240, **options}
+    done = subprocess.run([str(word) for word in command], **options)
+    if status is not None and done.returncode != status:
+        raise AssertionError(f"{' '.join(done.args)}: status {done.returncode}, not {status}\n{done.stderr}")
+    return done
+
+
+def unspool(*arguments, **options):
+    return run(UNSPOOL, *arguments, **options)
+
+
+def stats(*arguments):
+    return json.loads(unspool("stats", "--json", *arguments).stdout)
+
+
+def records(listing):
+    """The fields of each line of a listing that is no comment."""
+    return [line.split() for line in listing.splitlines() if line and not line.startswith("#")]
+
+
+class TestCase(unittest.TestCase):
+    """Each class of tests has a temporary `folder`."""
+
+    @classmethod
+    def setUpClass(cls):
+        temporary = tempfile.TemporaryDirectory(prefix="unspool-test-")
+        cls.addClassCleanup(temporary.cleanup)
+        cls.folder = Path(temporary.name)
