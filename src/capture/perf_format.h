@@ -1,0 +1,81 @@
+/* The numbers of the perf.data format that the kernel's headers do not give. */
+#pragma once
+
+#include "base/common.h"
+
+#include <linux/perf_event.h>
+
+#define PERF_FILE_MAGIC "PERFILE2"
+
+struct perf_section {
+    uint64_t offset, size;
+};
+
+/* A pipe's header ends after `size`. */
+struct perf_file_header {
+    char magic[8];
+    uint64_t size, attr_size;
+    struct perf_section attrs, data, event_types;
+    uint64_t features[4];
+};
+
+enum { PERF_PIPE_HEADER_SIZE = 16 };
+
+enum perf_file_record {
+    RECORD_HW_ID = 21, /* newer than some kernel headers */
+    RECORD_ATTR = 64,
+    RECORD_TRACING_DATA = 66,
+    RECORD_BUILD_ID = 67,
+    RECORD_FINISHED_ROUND = 68,
+    RECORD_AUXTRACE_INFO = 70,
+    RECORD_AUXTRACE = 71,
+    RECORD_TIME_CONV = 79,
+    RECORD_FEATURE = 80,
+    RECORD_COMPRESSED = 81,
+    RECORD_FIRST_PRIVATE = 32768, /* simpleperf's, whose `misc` is the high half of their size */
+};
+
+enum perf_feature {
+    FEATURE_BUILD_ID = 2,
+    FEATURE_HOSTNAME = 3,
+    FEATURE_OS_RELEASE = 4,
+    FEATURE_VERSION = 5,
+    FEATURE_ARCH = 6,
+    FEATURE_CPU_COUNT = 7,
+    FEATURE_CPU_DESCRIPTION = 8,
+    FEATURE_CPU_ID = 9,
+    FEATURE_COMMAND_LINE = 11,
+    FEATURE_AUXTRACE_INDEX = 18,
+    FEATURE_COUNT = 256,
+};
+
+enum { MISC_MMAP_BUILD_ID = 1 << 14, MISC_BUILD_ID_SIZE = 1 << 15, AUX_FLAG_RAW_FORMAT = 0x100 };
+
+enum auxtrace_kind { AUXTRACE_INTEL_PT = 1, AUXTRACE_INTEL_BTS, AUXTRACE_CORESIGHT, AUXTRACE_ARM_SPE };
+
+/* The words of Intel PT's AUXTRACE_INFO. Older kernels end it sooner. A mask is into attr.config. */
+enum pt_info_word {
+    PT_INFO_PMU_TYPE,
+    PT_INFO_TIME_SHIFT,
+    PT_INFO_TIME_MULTIPLIER,
+    PT_INFO_TIME_ZERO,
+    PT_INFO_HAS_TIME_ZERO,
+    PT_INFO_TSC_MASK,
+    PT_INFO_NORETCOMP_MASK,
+    PT_INFO_SWITCH_MODE,
+    PT_INFO_SNAPSHOT,
+    PT_INFO_PER_CPU,
+    PT_INFO_MTC_MASK,
+    PT_INFO_MTC_PERIOD_MASK,
+    PT_INFO_TSC_PER_CTC_NUMERATOR,
+    PT_INFO_TSC_PER_CTC_DENOMINATOR,
+    PT_INFO_CYC_MASK,
+    PT_INFO_NOMINAL_RATIO,
+    PT_INFO_FILTER_LENGTH,
+    PT_INFO_WORDS,
+};
+
+/* What begins each CPU's block in CoreSight's AUXTRACE_INFO. */
+#define ETM_INFO_V3_MAGIC UINT64_C(0x3030303030303030)
+#define ETM_INFO_V4_MAGIC UINT64_C(0x4040404040404040)
+#define ETM_INFO_ETE_MAGIC UINT64_C(0x5050505050505050)
