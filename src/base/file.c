@@ -23,15 +23,44 @@ static bool open_regular(struct file *file, struct error *error)
     return true;
 }
 
-struct file *file_open(const char *path, struct error *error)
+static bool open_temporary(struct file *file, struct error *error)
+{
+    const char *folder = getenv("TMPDIR");
+    AUTO_FREE char *path = path_join(folder && folder[0] ? folder : "/tmp", "unspool-XXXXXX");
+    if (!path)
+        return FAIL_MEMORY(error);
+    file->descriptor = mkostemp(path, O_CLOEXEC);
+    return (file->descriptor >= 0 && unlink(path) == 0) ||
+           FAIL_ERRNO(error, "cannot make the temporary file %s", path);
+}
+
+static struct file *make_file(const char *path, bool (*open_it)(struct file *, struct error *),
+                              struct error *error)
 {
     struct file *file = malloc(sizeof *file);
     if (file)
         *file = (struct file){.path = strdup(path), .descriptor = -1};
-    if (file && file->path ? open_regular(file, error) : FAIL_MEMORY(error))
+    if (file && file->path ? open_it(file, error) : FAIL_MEMORY(error))
         return file;
     file_close(file);
     return NULL;
+}
+
+struct file *file_open(const char *path, struct error *error)
+{
+    return make_file(path, open_regular, error);
+}
+
+struct file *file_temporary(const char *name, struct error *error)
+{
+    return make_file(name, open_temporary, error);
+}
+
+bool file_append(struct file *file, const void *bytes, size_t size, struct error *error)
+{
+    file->size += size;
+    return write_fully(file->descriptor, bytes, size) ||
+           FAIL_ERRNO(error, "cannot write a temporary copy of %s (TMPDIR says where)", file->path);
 }
 
 void file_close(struct file *file)

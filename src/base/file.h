@@ -13,6 +13,11 @@ struct file {
 
 /* Opens a regular file. Anything else, such as a FIFO that would block for ever, is refused. */
 struct file *file_open(const char *path, struct error *error);
+
+/* An empty file in TMPDIR that vanishes when closed. `name` stands for it in messages. */
+struct file *file_temporary(const char *name, struct error *error);
+bool file_append(struct file *file, const void *bytes, size_t size, struct error *error);
+
 void file_close(struct file *file);
 
 static inline void file_close_at(struct file **file)

@@ -26,21 +26,38 @@ static struct image *add_image(struct images *images, const char *name, const st
     return NULL;
 }
 
+/* Leaves in `key` the first one that is free, if there is no such image. */
+static struct image *look_up(const struct images *images, const char *name, const struct build_id *build_id,
+                             uint64_t *key)
+{
+    for (*key = map_key_of_string(name); map_get(&images->by_name, *key); ++*key) {
+        struct image *image = images_get(images, (uint32_t)map_get(&images->by_name, *key));
+        if (strcmp(image->name, name) == 0 && build_id_equal(&image->build_id, build_id))
+            return image;
+    }
+    return NULL;
+}
+
+struct image *images_find(const struct images *images, const char *name, const struct build_id *build_id)
+{
+    uint64_t key;
+    return look_up(images, name, build_id ? build_id : &(struct build_id){0}, &key);
+}
+
 struct image *images_intern(struct images *images, const char *name, const struct build_id *build_id,
                             struct error *error)
 {
     const struct build_id id = build_id ? *build_id : (struct build_id){0};
-    uint64_t *known;
-    for (uint64_t key = map_key_of_string(name); (known = map_at(&images->by_name, key)) && *known; key++) {
-        struct image *image = images_get(images, (uint32_t)*known);
-        if (strcmp(image->name, name) == 0 && build_id_equal(&image->build_id, &id))
-            return image;
-    }
+    uint64_t key;
+    struct image *image = look_up(images, name, &id, &key);
+    if (image)
+        return image;
     if (images->all.count == MAX_IMAGES) {
         error_set(error, "the capture names more than %d binaries", MAX_IMAGES);
         return NULL;
     }
-    struct image *image = known ? add_image(images, name, &id) : NULL;
+    uint64_t *known = map_at(&images->by_name, key);
+    image = known ? add_image(images, name, &id) : NULL;
     if (image)
         *known = image->id;
     else

@@ -37,6 +37,7 @@ struct images {
 /* The image with that name and build id (which may be NULL), added if it is new. */
 struct image *images_intern(struct images *images, const char *name, const struct build_id *build_id,
                             struct error *error);
+struct image *images_find(const struct images *images, const char *name, const struct build_id *build_id);
 struct image *images_intern_local(struct images *images, const char *path, struct error *error);
 void images_free(struct images *images);
 

@@ -68,6 +68,14 @@ bool space_map_file(struct space *space, struct image *image, const uint64_t *ad
     return true;
 }
 
+bool space_overlay(struct space *space, const struct space *overlay, struct error *error)
+{
+    VEC_EACH (mapping, &overlay->mappings)
+        if (!space_map(space, *mapping, error))
+            return false;
+    return true;
+}
+
 bool space_conflicts(const struct space *space, const struct mapping *mapping)
 {
     const struct mapping *all = space->mappings.items;

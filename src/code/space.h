@@ -22,6 +22,9 @@ bool space_map(struct space *space, struct mapping mapping, struct error *error)
  * is there, or a raw dump so that its first byte is. */
 bool space_map_file(struct space *space, struct image *image, const uint64_t *address, struct error *error);
 
+/* Lays all of another space's own mappings over this one. */
+bool space_overlay(struct space *space, const struct space *overlay, struct error *error);
+
 /* Whether the mapping would put other code at an address that this space itself maps. */
 bool space_conflicts(const struct space *space, const struct mapping *mapping);
 

@@ -61,6 +61,12 @@ static inline bool etm_is_v4_or_later(const struct etm_config *config)
     return config->family >= ETM_V4;
 }
 
+/* Only M-profile units have 32-bit addresses and no context ID. */
+static inline bool etm_looks_m_profile(const struct etm_config *config)
+{
+    return config->family == ETM_V4 && (config->registers[TRCIDR2] & 0x3ff) == 4;
+}
+
 uint8_t etm_trace_id(const struct etm_config *config);
 bool etm_has_timestamps(const struct etm_config *config);
 

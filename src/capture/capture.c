@@ -1,0 +1,103 @@
+#include "capture/capture.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void *own(struct capture *capture, void *allocation)
+{
+    if (allocation && VEC_PUSH(&capture->allocations, allocation))
+        return allocation;
+    free(allocation);
+    return NULL;
+}
+
+void *capture_copy(struct capture *capture, const void *bytes, size_t size, struct error *error)
+{
+    void *copy = own(capture, malloc(size));
+    if (!copy)
+        error_set(error, "out of memory");
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+static const char *format_text(struct capture *capture, const char *format, va_list arguments)
+{
+    char *text;
+    const char *owned = vasprintf(&text, format, arguments) < 0 ? NULL : own(capture, text);
+    return owned ? owned : "(out of memory)";
+}
+
+const char *capture_text(struct capture *capture, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = format_text(capture, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+struct file *capture_adopt_file(struct capture *capture, struct file *file, struct error *error)
+{
+    if (!file || VEC_PUSH(&capture->files, file))
+        return file;
+    file_close(file);
+    error_set(error, "out of memory");
+    return NULL;
+}
+
+struct space *capture_add_space(struct capture *capture, struct error *error)
+{
+    struct space *space = capture_copy(capture, &(struct space){0}, sizeof *space, error);
+    return space && (VEC_PUSH(&capture->spaces, space) || FAIL_MEMORY(error)) ? space : NULL;
+}
+
+struct stream *capture_add_stream(struct capture *capture, const char *name, struct error *error)
+{
+    struct stream initial = {.name = capture_text(capture, "%s", name), .cpu = -1, .tid = -1};
+    struct stream *stream = capture_copy(capture, &initial, sizeof initial, error);
+    return stream && (VEC_PUSH(&capture->streams, stream) || FAIL_MEMORY(error)) ? stream : NULL;
+}
+
+void capture_add_fact(struct capture *capture, const char *name, const char *value)
+{
+    if (value[0])
+        (void)VEC_PUSH(&capture->facts, (struct fact){name, capture_text(capture, "%s", value)});
+}
+
+void capture_warn(struct capture *capture, const char *format, ...)
+{
+    enum { MAX_WARNINGS = 100 };
+    if (capture->warnings.count == MAX_WARNINGS)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = format_text(capture, format, arguments);
+    va_end(arguments);
+    VEC_EACH (earlier, &capture->warnings)
+        if (strcmp(*earlier, text) == 0)
+            return;
+    (void)VEC_PUSH(&capture->warnings, text);
+}
+
+void capture_close(struct capture *capture)
+{
+    if (!capture)
+        return;
+    VEC_EACH (stream, &capture->streams)
+        stream_free(*stream);
+    VEC_EACH (space, &capture->spaces)
+        space_free(*space);
+    VEC_EACH (file, &capture->files)
+        file_close(*file);
+    VEC_EACH (allocation, &capture->allocations)
+        free(*allocation);
+    VEC_FREE(&capture->facts);
+    VEC_FREE(&capture->warnings);
+    VEC_FREE(&capture->streams);
+    VEC_FREE(&capture->spaces);
+    VEC_FREE(&capture->files);
+    VEC_FREE(&capture->allocations);
+    space_free(&capture->given_code);
+    sideband_free(&capture->sideband);
+    images_free(&capture->images);
+    free(capture);
+}

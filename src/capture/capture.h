@@ -1,0 +1,65 @@
+/* A capture, of whatever format, as streams of trace and the code that they ran. Opening one reads its
+ * headers and sideband but not its trace. Once open it does not change, so threads may share it. */
+#pragma once
+
+#include "capture/sideband.h"
+#include "capture/stream.h"
+#include "capture/time.h"
+
+struct text_list {
+    const char *const *items;
+    size_t count;
+};
+
+enum raw_protocol { RAW_NONE, RAW_PT, RAW_ETM3, RAW_PTM, RAW_ETM4, RAW_ETE };
+
+struct capture_options {
+    enum raw_protocol raw;
+    bool is_framed;
+    struct text_list registers; /* NAME=VALUE */
+    const char *cpu_model;      /* FAMILY/MODEL[/STEP] */
+    struct text_list images;    /* FILE[@ADDRESS] */
+    struct text_list binaries;  /* folders */
+    const char *vmlinux;
+};
+
+/* Something that the capture says of itself, for people. */
+struct fact {
+    const char *name, *value;
+};
+
+struct capture {
+    const char *path;
+    const char *format;
+    bool is_emulated; /* its time counts instructions */
+    VEC(struct fact) facts;
+    VEC(const char *) warnings;
+    bool is_incomplete; /* one of the warnings says that trace may be missing */
+
+    VEC(struct stream *) streams;
+    struct images images;
+    struct space given_code; /* from the options; it lies over all other code */
+    struct sideband sideband;
+    struct time_conversion time;
+
+    VEC(struct file *) files;
+    VEC(struct space *) spaces;
+    VEC(void *) allocations;
+};
+
+struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error);
+void capture_close(struct capture *capture);
+
+static inline void capture_close_at(struct capture **capture)
+{
+    capture_close(*capture);
+}
+
+/* For the readers of formats. What these return lives as long as the capture, and is NULL on failure. */
+void *capture_copy(struct capture *capture, const void *bytes, size_t size, struct error *error);
+PRINTF_LIKE(2) const char *capture_text(struct capture *capture, const char *format, ...);
+struct file *capture_adopt_file(struct capture *capture, struct file *file, struct error *error);
+struct space *capture_add_space(struct capture *capture, struct error *error);
+struct stream *capture_add_stream(struct capture *capture, const char *name, struct error *error);
+void capture_add_fact(struct capture *capture, const char *name, const char *value);
+PRINTF_LIKE(2) void capture_warn(struct capture *capture, const char *format, ...);

@@ -1,0 +1,13 @@
+/* The readers of each format. Each fills a capture that holds only what the options gave. */
+#pragma once
+
+#include "capture/capture.h"
+
+bool perf_load(struct capture *capture, const struct file *file, const struct capture_options *options,
+               struct error *error);
+bool snapshot_load(struct capture *capture, const char *ini_path, struct error *error);
+bool raw_load(struct capture *capture, const struct file *file, const struct capture_options *options,
+              struct error *error);
+
+/* The errata of FAMILY/MODEL[/STEP]. */
+bool errata_of_cpu_model(const char *model, uint32_t *errata, struct error *error);

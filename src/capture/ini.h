@@ -1,0 +1,31 @@
+/* The .ini files of Arm snapshots, as tools write them and as people save them. Keys may hold colons and may
+ * repeat. Names are compared in any letter case. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/vec.h"
+
+struct ini_entry {
+    const char *section;
+    const char *key, *value; /* NULL in the entry that opens a section */
+};
+
+struct ini {
+    struct buffer text;
+    VEC(struct ini_entry) entries;
+};
+
+bool ini_read(struct ini *ini, const char *path, struct error *error);
+void ini_free(struct ini *ini);
+
+bool ini_has_section(const struct ini *ini, const char *section);
+
+/* The last value of a key, or NULL. */
+const char *ini_get(const struct ini *ini, const char *section, const char *key);
+
+bool ini_entry_is_in(const struct ini_entry *entry, const char *section);
+
+/* The path, to be freed, of a file that an .ini in `folder` names. The name may come from Windows, with
+ * backslashes and in the wrong letter case. */
+char *ini_resolve_path(const char *folder, const char *name);

@@ -1,0 +1,133 @@
+/* Tells a capture's format from its content. */
+#include "base/number.h"
+#include "base/search.h"
+#include "capture/formats.h"
+#include "capture/ini.h"
+#include "capture/perf_format.h"
+#include "coresight/etm4_packet.h"
+#include "pt/packet.h"
+
+#include <unistd.h>
+
+enum { SNIFF_SIZE = 1 << 16 };
+
+static bool add_given_image(struct capture *capture, const char *given, struct error *error)
+{
+    const char *at = strrchr(given, '@');
+    uint64_t address;
+    bool has_address = at && parse_number(at + 1, &address) && access(given, F_OK) != 0;
+    const char *path = has_address ? capture_text(capture, "%.*s", (int)(at - given), given) : given;
+    struct image *image = images_intern_local(&capture->images, path, error);
+    return image && space_map_file(&capture->given_code, image, has_address ? &address : NULL, error);
+}
+
+static bool add_given_code(struct capture *capture, const struct capture_options *options,
+                           struct error *error)
+{
+    for (size_t i = 0; i < options->binaries.count; i++)
+        if (!finder_add_tree(&capture->images.finder, options->binaries.items[i], error))
+            return false;
+    if (options->vmlinux && !add_given_image(capture, options->vmlinux, error))
+        return false;
+    for (size_t i = 0; i < options->images.count; i++)
+        if (!add_given_image(capture, options->images.items[i], error))
+            return false;
+    return true;
+}
+
+static bool starts_with(const struct buffer *start, const char *magic)
+{
+    return start->size >= strlen(magic) && memcmp(start->bytes, magic, strlen(magic)) == 0;
+}
+
+static bool contains(const struct buffer *start, const uint8_t *pattern, size_t length)
+{
+    return search_bytes(SIMD_PORTABLE, start->bytes, start->size, pattern, length) < start->size;
+}
+
+static bool is_text(const struct buffer *start)
+{
+    for (size_t i = 0; i < start->size; i++)
+        if (start->bytes[i] < ' ' && (start->bytes[i] < '\t' || start->bytes[i] > '\r'))
+            return false;
+    return true;
+}
+
+static const char *describe_other(const struct buffer *start)
+{
+    static const struct {
+        const char *magic, *description;
+    } known[] = {
+        {"\177ELF", "an ELF file: code, not a trace of it (give it with --image or --binaries)"},
+        {"2ELIFREP",
+         "a perf.data from a big-endian machine, which has neither Intel PT nor CoreSight support here"},
+        {"PERFFILE", "a perf.data of version 1, which is older than instruction tracing"},
+        {"\x1f\x8b", "compressed with gzip; unpack it first"},
+        {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
+        {"\3757zXZ", "compressed with xz; unpack it first"},
+        {"BZh", "compressed with bzip2; unpack it first"},
+        {"PK\3\4", "a zip archive; unpack it first"},
+    };
+    if (start->size == 0)
+        return "empty";
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (starts_with(start, known[i].magic))
+            return known[i].description;
+    if (is_text(start))
+        return "text";
+    if (contains(start, pt_psb, PT_PSB_SIZE))
+        return "bare data that looks like Intel PT; read it with --raw pt and --image";
+    if (contains(start, etm4_async, ETM4_ASYNC_SIZE))
+        return "bare data that may be Arm trace; if so, read it with --raw and --image";
+    return "data of an unknown kind; a bare trace dump needs --raw";
+}
+
+static bool is_snapshot_ini(const char *path)
+{
+    struct error ignored;
+    AUTO(ini_free) struct ini ini = {0};
+    return ini_read(&ini, path, &ignored) && ini_has_section(&ini, "device_list");
+}
+
+static bool load_folder(struct capture *capture, struct error *error)
+{
+    AUTO_FREE char *ini_path = ini_resolve_path(capture->path, "snapshot.ini");
+    if (!ini_path || access(ini_path, F_OK) != 0)
+        return FAIL(error, "%s is no capture: it is a folder with no snapshot.ini", capture->path);
+    return snapshot_load(capture, ini_path, error);
+}
+
+static bool load(struct capture *capture, const struct capture_options *options, struct error *error)
+{
+    if (!options->raw && path_is_folder(capture->path))
+        return load_folder(capture, error);
+    struct file *file = capture_adopt_file(capture, file_open(capture->path, error), error);
+    AUTO(buffer_free) struct buffer start = {0};
+    if (!file || !file_read_into(file, 0, MIN(file->size, SNIFF_SIZE), &start, error))
+        return false;
+    bool is_perf = starts_with(&start, PERF_FILE_MAGIC);
+    if (is_perf && options->raw)
+        return FAIL(error, "%s is a perf.data, not a bare dump; leave out --raw", capture->path);
+    if (is_perf)
+        return perf_load(capture, file, options, error);
+    if (options->raw && file->size)
+        return raw_load(capture, file, options, error);
+    if (is_snapshot_ini(capture->path))
+        return snapshot_load(capture, capture->path, error);
+    return FAIL(error, "%s is no capture: it is %s", capture->path, describe_other(&start));
+}
+
+struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error)
+{
+    struct capture *capture = calloc(1, sizeof *capture);
+    if (!capture) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    capture->path = capture_text(capture, "%s", path);
+    if (add_given_code(capture, options, error) && load(capture, options, error) &&
+        sideband_finish(&capture->sideband, &capture->given_code, error))
+        return capture;
+    capture_close(capture);
+    return NULL;
+}

@@ -1,0 +1,89 @@
+/* Reads a perf.data in one pass over its records, skipping the trace itself. */
+#include "capture/formats.h"
+#include "capture/perf_aux.h"
+#include "capture/perf_sideband.h"
+
+static void read_time_conversion(struct time_conversion *time, struct cursor in)
+{
+    uint64_t shift = cursor_u64(&in);
+    time->shift = (unsigned)shift;
+    time->multiplier = cursor_u64(&in);
+    time->zero = cursor_u64(&in);
+    time->is_known = time->multiplier && shift < 64;
+    time->origin = cursor_u64(&in);
+    uint64_t mask = cursor_u64(&in);
+    cursor_u8(&in);
+    time->mask = cursor_u8(&in) ? mask : 0;
+}
+
+static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct error *error)
+{
+    struct perf_record record;
+    enum perf_read result;
+    while ((result = perf_file_next(perf, &record, error)) == PERF_READ_RECORD) {
+        if (record.type == RECORD_TIME_CONV)
+            read_time_conversion(&perf->capture->time, record.body);
+        if (record.type == RECORD_COMPRESSED)
+            return FAIL(error, "%s: its records are compressed, which is not supported", perf->capture->path);
+        if (!perf_aux_add(aux, &record, error) || !perf_sideband_add(perf->capture, &record, error))
+            return false;
+    }
+    return result == PERF_READ_END && perf_aux_finish(aux, error);
+}
+
+static void add_facts(const struct perf_file *perf)
+{
+    static const struct {
+        enum perf_feature feature;
+        const char *name;
+    } strings[] = {{FEATURE_VERSION, "recorder"},
+                   {FEATURE_HOSTNAME, "host"},
+                   {FEATURE_OS_RELEASE, "kernel"},
+                   {FEATURE_ARCH, "architecture"},
+                   {FEATURE_CPU_DESCRIPTION, "cpu"}};
+    for (size_t i = 0; i < COUNT_OF(strings); i++) {
+        struct cursor in = perf_file_feature(perf, strings[i].feature);
+        capture_add_fact(perf->capture, strings[i].name, perf_read_string(&in));
+    }
+    AUTO(buffer_free) struct buffer command = {0};
+    struct cursor in = perf_file_feature(perf, FEATURE_COMMAND_LINE);
+    for (uint32_t count = cursor_u32(&in); count > 0 && !in.overrun; count--)
+        buffer_printf(&command, "%s%s", command.size ? " " : "", perf_read_string(&in));
+    capture_add_fact(perf->capture, "command", buffer_text(&command));
+}
+
+static bool add_streams(const struct perf_file *perf, const struct perf_aux *aux,
+                        const struct capture_options *options, struct error *error)
+{
+    const char *path = perf->capture->path;
+    switch (aux->kind) {
+    case AUXTRACE_INTEL_PT: return perf_load_pt(perf, aux, options, error);
+    case AUXTRACE_CORESIGHT: return perf_load_etm(perf, aux, error);
+    case 0:
+        if (perf->capture->is_incomplete)
+            return FAIL(error, "%s has no trace: %s", path, *VEC_LAST(&perf->capture->warnings));
+        return FAIL(error,
+                    "%s is a perf.data with no instruction trace; record with -e intel_pt// or -e cs_etm//",
+                    path);
+    default:
+        return FAIL(error, "%s holds %s, not Intel PT or CoreSight trace", path,
+                    aux->kind == AUXTRACE_INTEL_BTS ? "Intel BTS records"
+                    : aux->kind == AUXTRACE_ARM_SPE ? "Arm SPE samples"
+                                                    : "another kind of hardware data");
+    }
+}
+
+bool perf_load(struct capture *capture, const struct file *file, const struct capture_options *options,
+               struct error *error)
+{
+    AUTO(perf_file_close) struct perf_file perf = {0};
+    AUTO(perf_aux_free) struct perf_aux aux = {0};
+    capture->format = "perf.data";
+    if (!perf_file_open(&perf, capture, file, error) || !read_records(&perf, &aux, error) ||
+        !add_streams(&perf, &aux, options, error))
+        return false;
+    capture->sideband.has_trace_clock = perf.has_times && capture->time.is_known;
+    perf_sideband_apply_build_ids(&perf);
+    add_facts(&perf);
+    return true;
+}

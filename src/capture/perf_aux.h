@@ -1,0 +1,52 @@
+/* The trace in a perf.data. The kernel writes it into a ring for each CPU or thread, and announces each
+ * stretch with an AUX record; the recorder copies the ring out in buffers. Both count bytes since the ring's
+ * start. */
+#pragma once
+
+#include "capture/perf_file.h"
+
+struct aux_buffer {
+    uint64_t offset, size, reference;
+    const struct file *file;
+    uint64_t file_offset;
+};
+
+struct aux_stretch {
+    uint64_t offset, size, flags, time;
+    int32_t cpu, tid;
+};
+
+struct aux_ring {
+    int32_t cpu, tid;               /* one of them is -1 */
+    VEC(struct aux_buffer) buffers; /* in the file's order */
+    VEC(struct aux_stretch) stretches;
+};
+
+struct hardware_id {
+    int32_t cpu;
+    uint64_t value;
+};
+
+struct perf_aux {
+    uint32_t kind;      /* an enum auxtrace_kind, or 0 */
+    struct buffer info; /* the words of AUXTRACE_INFO */
+    VEC(struct aux_ring) rings;
+    struct map ring_numbers;
+    VEC(struct aux_stretch) stretches; /* until they are dealt out to the rings */
+    VEC(struct hardware_id) hardware_ids;
+};
+
+/* Takes what concerns it from any record. */
+bool perf_aux_add(struct perf_aux *aux, struct perf_record *record, struct error *error);
+
+/* Deals out the stretches, sorts the rings and trims the buffers' padding. */
+bool perf_aux_finish(struct perf_aux *aux, struct error *error);
+void perf_aux_free(struct perf_aux *aux);
+
+/* An empty stream, named after its CPU or else its thread. */
+struct stream *perf_add_stream(struct capture *capture, int32_t cpu, int32_t tid, struct error *error);
+
+/* These make the capture's streams. */
+bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
+                  const struct capture_options *options, struct error *error);
+bool perf_load_etm(const struct perf_file *perf, const struct perf_aux *aux, struct error *error);

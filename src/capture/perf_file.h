@@ -1,0 +1,65 @@
+/* The container of a perf.data, as a file or in pipe format: its attributes, features and records. */
+#pragma once
+
+#include "base/cursor.h"
+#include "capture/capture.h"
+#include "capture/perf_format.h"
+
+struct perf_attr {
+    uint32_t type;
+    uint64_t config, sample_type;
+    bool has_sample_id;
+};
+
+struct perf_record {
+    uint32_t type;
+    uint16_t misc;
+    struct cursor body; /* valid until the next record */
+    uint64_t offset;
+
+    /* From its sample_id. Without a time, `time` is the record's number. */
+    int32_t pid, tid, cpu; /* or -1 */
+    uint64_t time;
+
+    /* Of AUXTRACE: as much as the file holds. */
+    const struct file *payload_file;
+    uint64_t payload_offset, payload_size;
+};
+
+struct perf_file {
+    struct capture *capture;
+    const struct file *file;
+    VEC(struct perf_attr) attrs;
+    struct map attr_of_id;
+    bool has_times;
+    struct buffer features[FEATURE_COUNT];
+
+    uint64_t next, end, record_count;
+    struct buffer chunk;
+    uint64_t chunk_offset;
+};
+
+enum perf_read { PERF_READ_RECORD, PERF_READ_END, PERF_READ_FAILED };
+
+bool perf_file_open(struct perf_file *perf, struct capture *capture, const struct file *file,
+                    struct error *error);
+void perf_file_close(struct perf_file *perf);
+
+/* A file that is cut short or damaged ends early, with a warning in the capture. */
+enum perf_read perf_file_next(struct perf_file *perf, struct perf_record *record, struct error *error);
+
+/* The first event of a PMU, or NULL. */
+const struct perf_attr *perf_file_attr_of_type(const struct perf_file *perf, uint64_t type);
+
+static inline struct cursor perf_file_feature(const struct perf_file *perf, unsigned feature)
+{
+    const struct buffer *bytes = &perf->features[feature];
+    return bytes->size ? cursor_over(bytes->bytes, bytes->size) : cursor_over("", 0);
+}
+
+/* A string as features hold it, after its length. */
+static inline const char *perf_read_string(struct cursor *in)
+{
+    struct cursor string = cursor_part(in, cursor_u32(in));
+    return cursor_string(&string);
+}

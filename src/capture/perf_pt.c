@@ -1,0 +1,130 @@
+/* Intel PT in a perf.data. A ring's buffers are one segment for as long as nothing was lost between them. */
+#include "capture/formats.h"
+#include "capture/perf_aux.h"
+
+struct ring_loader {
+    struct stream *stream;
+    const struct source *source;
+    const struct aux_stretch *stretch, *stretches_end; /* the first that has not been passed */
+    uint64_t offset;                                   /* in the ring, of the stream's end */
+    struct error *error;
+};
+
+static bool append(struct ring_loader *loader, const struct aux_buffer *buffer, uint64_t end)
+{
+    struct stream *stream = loader->stream;
+    uint64_t start = loader->offset;
+    if (end <= start)
+        return true;
+    if ((!stream->segments.count || VEC_LAST(&stream->segments)->ends_in_loss) &&
+        !stream_begin_segment(stream, loader->source, false, loader->error))
+        return false;
+    loader->offset = end;
+    return stream_append(stream, buffer->file, buffer->file_offset + (start - buffer->offset), end - start,
+                         loader->error);
+}
+
+static void mark_loss(struct stream *stream)
+{
+    if (stream->segments.count)
+        VEC_LAST(&stream->segments)->ends_in_loss = true;
+}
+
+static bool add_buffer(struct ring_loader *loader, const struct aux_buffer *buffer)
+{
+    struct stream *stream = loader->stream;
+    uint64_t end = buffer->offset + MIN(buffer->size, ~buffer->offset);
+    if (buffer->offset != loader->offset)
+        mark_loss(stream);
+    loader->offset = buffer->offset;
+    for (; loader->stretch < loader->stretches_end; loader->stretch++) {
+        const struct aux_stretch *stretch = loader->stretch;
+        uint64_t stretch_end = stretch->offset + stretch->size;
+        if (stretch_end > end)
+            break;
+        if (stretch_end < loader->offset)
+            continue;
+        if (!VEC_PUSH(&stream->hints, (struct time_hint){stream_size(stream) + (stretch_end - loader->offset),
+                                                         stretch->time, stretch->tid}))
+            return FAIL_MEMORY(loader->error);
+        if (stretch->flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) {
+            if (!append(loader, buffer, stretch_end))
+                return false;
+            mark_loss(stream);
+        }
+    }
+    return append(loader, buffer, end);
+}
+
+static bool add_ring(struct capture *capture, const struct aux_ring *ring, struct pt_config config,
+                     bool has_tsc, struct error *error)
+{
+    config.tsc_reference = ring->buffers.count ? ring->buffers.items[0].reference : 0;
+    struct source source = source_of_pt(&config);
+    struct ring_loader loader = {
+        .stream = perf_add_stream(capture, ring->cpu, ring->tid, error),
+        .source = capture_copy(capture, &source, sizeof source, error),
+        .stretch = ring->stretches.items,
+        .stretches_end = ring->stretches.count ? VEC_LAST(&ring->stretches) + 1 : ring->stretches.items,
+        .error = error,
+    };
+    if (!loader.stream || !loader.source)
+        return false;
+    loader.stream->has_clock = has_tsc;
+    VEC_EACH (buffer, &ring->buffers)
+        if (!add_buffer(&loader, buffer))
+            return false;
+    for (; loader.stretch < loader.stretches_end; loader.stretch++)
+        if (loader.stretch->size && !(loader.stretch->flags & PERF_AUX_FLAG_OVERWRITE))
+            mark_loss(loader.stream);
+    return true;
+}
+
+/* perf writes "GenuineIntel,FAMILY,MODEL,STEP", or the same with dashes and the model in hex. */
+static uint32_t recorded_errata(const struct perf_file *perf)
+{
+    struct cursor in = perf_file_feature(perf, FEATURE_CPU_ID);
+    const char *id = perf_read_string(&in), *separator = strpbrk(id, ",-");
+    char *end;
+    unsigned long family = separator ? strtoul(separator + 1, &end, 10) : 0;
+    return family && *end
+               ? pt_errata_of((unsigned)family, (unsigned)strtoul(end + 1, NULL, *end == '-' ? 16 : 10))
+               : 0;
+}
+
+bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
+                  const struct capture_options *options, struct error *error)
+{
+    struct capture *capture = perf->capture;
+    uint64_t info[PT_INFO_WORDS] = {0};
+    if (aux->info.size <= PT_INFO_PER_CPU * sizeof *info)
+        return FAIL(error, "%s: the record that describes the Intel PT trace is too short", capture->path);
+    memcpy(info, aux->info.bytes, MIN(sizeof info, aux->info.size));
+    const struct perf_attr *attr = perf_file_attr_of_type(perf, info[PT_INFO_PMU_TYPE]);
+    if (!attr)
+        return FAIL(error, "%s: no event belongs to the Intel PT trace, so its options are unknown",
+                    capture->path);
+
+    uint64_t period_mask = info[PT_INFO_MTC_PERIOD_MASK];
+    struct pt_config config = {
+        .errata = recorded_errata(perf),
+        .no_return_compression = attr->config & info[PT_INFO_NORETCOMP_MASK],
+        .mtc_period = period_mask ? (attr->config & period_mask) >> lowest_bit(period_mask) & 15 : 0,
+        .tsc_per_ctc_numerator = (uint32_t)info[PT_INFO_TSC_PER_CTC_NUMERATOR],
+        .tsc_per_ctc_denominator = (uint32_t)info[PT_INFO_TSC_PER_CTC_DENOMINATOR],
+        .nominal_ratio = (uint32_t)info[PT_INFO_NOMINAL_RATIO],
+    };
+    if (options->cpu_model && !errata_of_cpu_model(options->cpu_model, &config.errata, error))
+        return false;
+    capture->time = (struct time_conversion){
+        .is_known =
+            info[PT_INFO_HAS_TIME_ZERO] && info[PT_INFO_TIME_MULTIPLIER] && info[PT_INFO_TIME_SHIFT] < 64,
+        .shift = (unsigned)info[PT_INFO_TIME_SHIFT],
+        .multiplier = info[PT_INFO_TIME_MULTIPLIER],
+        .zero = info[PT_INFO_TIME_ZERO],
+    };
+    VEC_EACH (ring, &aux->rings)
+        if (!add_ring(capture, ring, config, attr->config & info[PT_INFO_TSC_MASK], error))
+            return false;
+    return true;
+}

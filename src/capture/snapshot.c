@@ -1,0 +1,260 @@
+/* An Arm snapshot: a folder of .ini files that describe cores with their memory dumps, trace sources with
+ * their registers, and the buffers that hold their trace. */
+#include "base/number.h"
+#include "capture/formats.h"
+#include "capture/framed.h"
+#include "capture/ini.h"
+
+#include <strings.h>
+
+struct device {
+    struct ini ini;
+    const char *path, *name, *type;
+    bool is_source;
+    struct space *space; /* of a core, once needed */
+};
+
+struct trace_buffer {
+    const char *section;
+    const struct file *file;
+    bool is_framed;
+};
+
+struct snapshot {
+    struct capture *capture;
+    struct error *error;
+    const char *folder;
+    struct ini top, trace;
+    VEC(struct device) devices;
+    VEC(struct trace_buffer) buffers; /* those opened so far */
+};
+
+static void snapshot_free(struct snapshot *snapshot)
+{
+    VEC_EACH (device, &snapshot->devices)
+        ini_free(&device->ini);
+    VEC_FREE(&snapshot->devices);
+    VEC_FREE(&snapshot->buffers);
+    ini_free(&snapshot->top);
+    ini_free(&snapshot->trace);
+}
+
+static const char *resolve(struct snapshot *snapshot, const char *name)
+{
+    AUTO_FREE char *path = ini_resolve_path(snapshot->folder, name);
+    return capture_text(snapshot->capture, "%s", path ? path : name);
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncasecmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool read_device(struct snapshot *snapshot, const char *file_name)
+{
+    if (!VEC_PUSH(&snapshot->devices, (struct device){.path = resolve(snapshot, file_name)}))
+        return FAIL_MEMORY(snapshot->error);
+    struct device *device = VEC_LAST(&snapshot->devices);
+    if (!ini_read(&device->ini, device->path, snapshot->error))
+        return false;
+    const char *class = ini_get(&device->ini, "device", "class"),
+               *type = ini_get(&device->ini, "device", "type");
+    device->name = ini_get(&device->ini, "device", "name");
+    device->type = type ? type : "";
+    device->is_source = class && strcasecmp(class, "trace_source") == 0;
+    return device->name || FAIL(snapshot->error, "%s: [device] has no name", device->path);
+}
+
+/* Leaves `value` alone if the key is absent. */
+static bool read_dump_number(struct snapshot *snapshot, const struct device *core, const char *section,
+                             const char *key, uint64_t *value)
+{
+    const char *text = ini_get(&core->ini, section, key);
+    return !text || parse_number(text, value) ||
+           FAIL(snapshot->error, "%s: in [%s], %s is '%s', which is no number", core->path, section, key,
+                text);
+}
+
+static bool map_dump(struct snapshot *snapshot, const struct device *core, const char *section)
+{
+    const char *file = ini_get(&core->ini, section, "file");
+    if (!file || !ini_get(&core->ini, section, "address"))
+        return FAIL(snapshot->error, "%s: [%s] needs a file and an address", core->path, section);
+    struct mapping mapping = {
+        .image = images_intern_local(&snapshot->capture->images, resolve(snapshot, file), snapshot->error)};
+    uint64_t length = 0;
+    if (!mapping.image || !read_dump_number(snapshot, core, section, "address", &mapping.start) ||
+        !read_dump_number(snapshot, core, section, "offset", &mapping.offset) ||
+        !read_dump_number(snapshot, core, section, "length", &length))
+        return false;
+    const struct binary *dump = image_binary(mapping.image);
+    if (dump)
+        length = MIN(length ? length : UINT64_MAX, dump->size - MIN(dump->size, mapping.offset));
+    else if (!length)
+        capture_warn(snapshot->capture, "a memory dump is missing: %s", mapping.image->problem);
+    mapping.end = mapping.start + MIN(length, ~mapping.start);
+    return space_map(core->space, mapping, snapshot->error);
+}
+
+/* Where dumps overlap, the first one counts. */
+static bool map_dumps(struct snapshot *snapshot, struct device *core)
+{
+    core->space = capture_add_space(snapshot->capture, snapshot->error);
+    for (size_t i = core->ini.entries.count; core->space && i-- > 0;) {
+        const struct ini_entry *entry = &core->ini.entries.items[i];
+        if (!entry->key && starts_with(entry->section, "dump") && !map_dump(snapshot, core, entry->section))
+            return false;
+    }
+    return core->space && space_overlay(core->space, &snapshot->capture->given_code, snapshot->error);
+}
+
+static struct device *core_of(const struct snapshot *snapshot, const struct device *source)
+{
+    VEC_EACH (entry, &snapshot->trace.entries)
+        if (ini_entry_is_in(entry, "core_trace_sources") && strcasecmp(entry->value, source->name) == 0)
+            VEC_EACH (device, &snapshot->devices)
+                if (strcasecmp(device->name, entry->key) == 0)
+                    return device;
+    return NULL;
+}
+
+/* The section of the source's buffer, or NULL if it has none. With one buffer, the list may be left out. */
+static const char *buffer_section_of(const struct snapshot *snapshot, const struct device *source)
+{
+    const char *name = ini_get(&snapshot->trace, "source_buffers", source->name), *found = NULL;
+    if (!name && ini_has_section(&snapshot->trace, "source_buffers"))
+        return NULL;
+    size_t length = name ? strcspn(name, ",") : 0, count = 0;
+    VEC_EACH (entry, &snapshot->trace.entries) {
+        if (entry->key && strcasecmp(entry->key, "name") == 0 &&
+            (!name || (strlen(entry->value) == length && strncasecmp(entry->value, name, length) == 0))) {
+            found = entry->section;
+            count++;
+        }
+    }
+    return name || count == 1 ? found : NULL;
+}
+
+static bool open_buffer(struct snapshot *snapshot, const char *section, struct trace_buffer *buffer)
+{
+    VEC_EACH (known, &snapshot->buffers) {
+        if (known->section == section) {
+            *buffer = *known;
+            return true;
+        }
+    }
+    struct error *error = snapshot->error;
+    const char *name = ini_get(&snapshot->trace, section, "file"),
+               *format = ini_get(&snapshot->trace, section, "format");
+    bool is_dstream = format && strcasecmp(format, "dstream_coresight") == 0;
+    *buffer =
+        (struct trace_buffer){section, NULL, !format || is_dstream || strcasecmp(format, "coresight") == 0};
+    if (!name)
+        return FAIL(error, "the trace buffer [%s] has no file", section);
+    if (!buffer->is_framed && strcasecmp(format, "source_data") != 0)
+        return FAIL(error, "the trace buffer [%s] has the unknown format '%s'", section, format);
+    buffer->file = capture_adopt_file(snapshot->capture, file_open(resolve(snapshot, name), error), error);
+    if (buffer->file && buffer->is_framed)
+        buffer->file = framed_without_syncs(snapshot->capture, buffer->file, is_dstream, error);
+    return buffer->file && (VEC_PUSH(&snapshot->buffers, *buffer) || FAIL_MEMORY(error));
+}
+
+static bool family_of(const char *type, enum etm_family *family)
+{
+    static const struct {
+        const char *prefix;
+        enum etm_family family;
+    } types[] = {{"ETM3", ETM_V3}, {"ETMv3", ETM_V3}, {"PTM", ETM_PTM}, {"PFT", ETM_PTM},
+                 {"ETM4", ETM_V4}, {"ETMv4", ETM_V4}, {"ETE", ETM_ETE}};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        *family = types[i].family;
+        if (starts_with(type, types[i].prefix))
+            return true;
+    }
+    return false;
+}
+
+static bool read_registers(struct snapshot *snapshot, const struct device *source, struct etm_config *config)
+{
+    VEC_EACH (entry, &source->ini.entries) {
+        if (!ini_entry_is_in(entry, "regs"))
+            continue;
+        enum etm_register which = etm_register_named(entry->key, strcspn(entry->key, "( \t"));
+        uint64_t value;
+        if (which == ETM_REGISTER_COUNT)
+            continue;
+        if (!parse_number(entry->value, &value))
+            return FAIL(snapshot->error, "%s: %s is '%s', which is no number", source->path, entry->key,
+                        entry->value);
+        config->registers[which] = (uint32_t)value;
+    }
+    return true;
+}
+
+static bool add_source(struct snapshot *snapshot, const struct device *device)
+{
+    struct capture *capture = snapshot->capture;
+    struct error *error = snapshot->error;
+    struct stream *stream = capture_add_stream(capture, device->name, error);
+    const char *section = buffer_section_of(snapshot, device);
+    enum etm_family family;
+    if (!stream)
+        return false;
+    if (!family_of(device->type, &family)) {
+        stream->skip_reason =
+            capture_text(capture, "a source of type %s gives no instruction trace", device->type);
+        return true;
+    }
+    struct etm_config config = etm_default_config(family);
+    struct device *core = core_of(snapshot, device);
+    if (!read_registers(snapshot, device, &config) || (core && !core->space && !map_dumps(snapshot, core)))
+        return false;
+    config.is_m_profile = etm_looks_m_profile(&config) || (core && starts_with(core->type, "Cortex-M"));
+    stream->space = core ? core->space : &capture->given_code;
+    stream->has_clock = etm_has_timestamps(&config);
+    stream->skip_reason =
+        section ? etm_unsupported_reason(&config) : "the snapshot has no trace buffer for it";
+    if (stream->skip_reason)
+        return true;
+
+    struct source source = source_of_etm(&config);
+    const struct source *kept = capture_copy(capture, &source, sizeof source, error);
+    struct trace_buffer buffer;
+    if (!kept || !open_buffer(snapshot, section, &buffer))
+        return false;
+    if (buffer.is_framed && !source.trace_id) {
+        stream->skip_reason = "its trace ID is not given, so its data cannot be told from the others'";
+        return true;
+    }
+    return stream_begin_segment(stream, kept, buffer.is_framed, error) &&
+           stream_append(stream, buffer.file, 0, buffer.file->size, error);
+}
+
+bool snapshot_load(struct capture *capture, const char *ini_path, struct error *error)
+{
+    int folder_length = (int)(path_file_name(ini_path) - ini_path);
+    AUTO(snapshot_free)
+    struct snapshot snapshot = {
+        .capture = capture,
+        .error = error,
+        .folder = folder_length ? capture_text(capture, "%.*s", folder_length, ini_path) : ".",
+    };
+    capture->format = "Arm snapshot";
+    if (!ini_read(&snapshot.top, ini_path, error))
+        return false;
+    const char *metadata = ini_get(&snapshot.top, "trace", "metadata");
+    const char *description = ini_get(&snapshot.top, "snapshot", "description");
+    if (!metadata)
+        return FAIL(error, "%s: the snapshot has no trace: [trace] names no metadata file", ini_path);
+    capture_add_fact(capture, "description", description ? description : "");
+    if (!ini_read(&snapshot.trace, resolve(&snapshot, metadata), error))
+        return false;
+    VEC_EACH (entry, &snapshot.top.entries)
+        if (ini_entry_is_in(entry, "device_list") && !read_device(&snapshot, entry->value))
+            return false;
+    VEC_EACH (device, &snapshot.devices)
+        if (device->is_source && !add_source(&snapshot, device))
+            return false;
+    return capture->streams.count ||
+           FAIL(error, "%s: the snapshot has no device of class trace_source", ini_path);
+}

@@ -1,0 +1,70 @@
+#include "capture/stream.h"
+
+#include "coresight/frontends.h"
+#include "pt/frontend.h"
+
+struct source source_of_pt(const struct pt_config *config)
+{
+    return (struct source){.protocol = "pt", .frontend = &pt_frontend, .config.pt = *config};
+}
+
+struct source source_of_etm(const struct etm_config *config)
+{
+    static const char *const names[] = {"etm3", "ptm", "etm4", "ete"};
+    return (struct source){.protocol = names[config->family],
+                           .frontend = &etm4_frontend,
+                           .config.etm = *config,
+                           .trace_id = etm_trace_id(config)};
+}
+
+bool stream_begin_segment(struct stream *stream, const struct source *source, bool is_framed,
+                          struct error *error)
+{
+    uint64_t position = stream_size(stream);
+    return VEC_PUSH(&stream->segments, (struct segment){position, position, source, is_framed, false}) ||
+           FAIL_MEMORY(error);
+}
+
+bool stream_append(struct stream *stream, const struct file *file, uint64_t file_offset, uint64_t size,
+                   struct error *error)
+{
+    struct extent extent = {stream_size(stream), size, file, file_offset};
+    if (size && !VEC_PUSH(&stream->extents, extent))
+        return FAIL_MEMORY(error);
+    VEC_LAST(&stream->segments)->end += size;
+    return true;
+}
+
+static const struct extent *extent_at(const struct stream *stream, uint64_t position)
+{
+    return &stream->extents.items[VEC_COUNT_UP_TO(&stream->extents, position, position) - 1];
+}
+
+bool stream_read(const struct stream *stream, uint64_t position, void *bytes, size_t size,
+                 struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        const struct extent *extent = extent_at(stream, position + done);
+        uint64_t within = position + done - extent->position;
+        size_t part = (size_t)MIN(size - done, extent->size - within);
+        if (!file_read(extent->file, extent->file_offset + within, (uint8_t *)bytes + done, part, error))
+            return false;
+        done += part;
+    }
+    return true;
+}
+
+uint64_t stream_file_offset(const struct stream *stream, uint64_t position)
+{
+    if (!stream->extents.count)
+        return 0;
+    const struct extent *extent = extent_at(stream, position);
+    return extent->file_offset + (position - extent->position);
+}
+
+void stream_free(struct stream *stream)
+{
+    VEC_FREE(&stream->extents);
+    VEC_FREE(&stream->segments);
+    VEC_FREE(&stream->hints);
+}

@@ -1,0 +1,75 @@
+/* A stream is the trace of one CPU, thread or source, in order. Its bytes lie scattered in files; a position
+ * counts through them as if they were joined. */
+#pragma once
+
+#include "base/file.h"
+#include "code/space.h"
+#include "coresight/config.h"
+#include "flow/frontend.h"
+#include "pt/config.h"
+
+/* A trace unit, and how it was set up. */
+struct source {
+    const char *protocol;
+    const struct frontend *frontend;
+    union {
+        struct pt_config pt;
+        struct etm_config etm;
+    } config;
+    uint8_t trace_id; /* in formatter frames */
+};
+
+struct extent {
+    uint64_t position, size;
+    const struct file *file;
+    uint64_t file_offset;
+};
+
+/* Trace that was written without a break. Nothing carries over from one segment to the next. */
+struct segment {
+    uint64_t start, end;
+    const struct source *source;
+    bool is_framed;
+    bool ends_in_loss;
+};
+
+/* The kernel's word that the trace up to `end` was complete at a time, and whose it was. */
+struct time_hint {
+    uint64_t end, time;
+    int32_t tid;
+};
+
+struct stream {
+    const char *name;
+    const char *skip_reason; /* why it cannot be decoded, or NULL */
+    int32_t cpu, tid;        /* or -1 */
+    bool has_clock;
+    const struct space *space; /* NULL if the sideband says */
+    VEC(struct extent) extents;
+    VEC(struct segment) segments;
+    VEC(struct time_hint) hints;
+};
+
+/* Sets the protocol and front end that suit the configuration. */
+struct source source_of_pt(const struct pt_config *config);
+struct source source_of_etm(const struct etm_config *config);
+
+static inline uint64_t stream_size(const struct stream *stream)
+{
+    return stream->segments.count ? VEC_LAST(&stream->segments)->end : 0;
+}
+
+bool stream_begin_segment(struct stream *stream, const struct source *source, bool is_framed,
+                          struct error *error);
+
+/* Adds bytes to the last segment. */
+bool stream_append(struct stream *stream, const struct file *file, uint64_t file_offset, uint64_t size,
+                   struct error *error);
+
+bool stream_read(const struct stream *stream, uint64_t position, void *bytes, size_t size,
+                 struct error *error);
+
+/* Where a position lies in its file. This is the offset that users see. */
+uint64_t stream_file_offset(const struct stream *stream, uint64_t position);
+
+void stream_free(struct stream *stream);

@@ -1,0 +1,34 @@
+/* From a trace's clock to the nanoseconds of the sideband, as the kernel defines it. */
+#pragma once
+
+#include "base/common.h"
+
+struct time_conversion {
+    bool is_known;
+    unsigned shift;
+    uint64_t multiplier, zero;
+    uint64_t origin, mask; /* for a counter that is narrower than 64 bits; otherwise the mask is 0 */
+};
+
+/* Without a known conversion, a tick passes for a nanosecond. */
+static inline uint64_t time_from_ticks(const struct time_conversion *time, uint64_t ticks)
+{
+    if (!time->is_known)
+        return ticks;
+    if (time->mask)
+        ticks = time->origin + ((ticks - time->origin) & time->mask);
+    return time->zero + (uint64_t)((unsigned __int128)ticks * time->multiplier >> time->shift);
+}
+
+/* The first tick at or after a time. */
+static inline uint64_t time_to_ticks(const struct time_conversion *time, uint64_t nanoseconds)
+{
+    if (!time->is_known || nanoseconds == UINT64_MAX)
+        return nanoseconds;
+    uint64_t elapsed = nanoseconds - time->zero;
+    if ((int64_t)elapsed < 0)
+        return 0;
+    unsigned __int128 ticks =
+        (((unsigned __int128)elapsed << time->shift) + time->multiplier - 1) / time->multiplier;
+    return ticks > UINT64_MAX ? UINT64_MAX : (uint64_t)ticks;
+}
