@@ -41,6 +41,15 @@ void buffer_add_text(struct buffer *buffer, const char *text)
     buffer_add(buffer, text, strlen(text));
 }
 
+void buffer_add_hex(struct buffer *buffer, uint64_t value)
+{
+    size_t length = highest_bit(value | 1) / 4 + 1;
+    uint8_t *at = buffer_room(buffer, length);
+    for (size_t i = length; at && i-- > 0; value >>= 4)
+        at[i] = (uint8_t) "0123456789abcdef"[value & 15];
+    buffer->size += at ? length : 0;
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     for (size_t needed = 128; buffer_room(buffer, needed);) {

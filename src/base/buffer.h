@@ -42,6 +42,7 @@ void buffer_add_zeros(struct buffer *buffer, size_t size);
 void buffer_add_varint(struct buffer *buffer, uint64_t value, unsigned max_width);
 
 void buffer_add_text(struct buffer *buffer, const char *text);
+void buffer_add_hex(struct buffer *buffer, uint64_t value);
 PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...);
 
 /* Adds a name from a capture or a binary, with control codes (and spaces, on request) as \xNN. */

@@ -111,6 +111,15 @@ bool write_fully(int descriptor, const void *bytes, size_t size)
     return true;
 }
 
+bool buffer_drain(struct buffer *buffer, int descriptor, struct error *error)
+{
+    size_t size = buffer->size;
+    buffer->size = 0;
+    if (buffer->failed)
+        return FAIL_MEMORY(error);
+    return write_fully(descriptor, buffer->bytes, size) || FAIL_ERRNO(error, "cannot write the output");
+}
+
 bool path_is_folder(const char *path)
 {
     struct stat status;

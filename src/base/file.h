@@ -35,6 +35,9 @@ bool file_read_into(const struct file *file, uint64_t offset, uint64_t size, str
 /* Writes all the bytes, or returns false with errno set. */
 bool write_fully(int descriptor, const void *bytes, size_t size);
 
+/* Writes a buffer as a command's output, and empties it. */
+bool buffer_drain(struct buffer *buffer, int descriptor, struct error *error);
+
 bool path_is_folder(const char *path);
 const char *path_file_name(const char *path);
 

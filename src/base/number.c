@@ -1,6 +1,8 @@
 #include "base/number.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 bool parse_number(const char *text, uint64_t *value)
 {
@@ -11,4 +13,55 @@ bool parse_number(const char *text, uint64_t *value)
     errno = 0;
     *value = strtoull(digits, NULL, hex ? 16 : 10);
     return errno == 0;
+}
+
+bool parse_duration(const char *text, uint64_t *nanoseconds)
+{
+    static const struct {
+        const char *name;
+        uint64_t size;
+    } units[] = {{"", 1000000000}, {"s", 1000000000}, {"ms", 1000000}, {"us", 1000}, {"ns", 1}};
+    const char *end = text + strspn(text, "0123456789."), *point = strchr(text, '.');
+    uint64_t unit = 0;
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        unit = strcmp(end, units[i].name) == 0 ? units[i].size : unit;
+    if (!unit || end - text == (point != NULL) || (point && strchr(point + 1, '.')))
+        return false;
+    *nanoseconds = 0;
+    for (; text < end && *text != '.'; text++)
+        if (__builtin_mul_overflow(*nanoseconds, 10, nanoseconds) ||
+            __builtin_add_overflow(*nanoseconds, (uint64_t)(*text - '0') * unit, nanoseconds))
+            return false;
+    while (point && ++text < end)
+        if (__builtin_add_overflow(*nanoseconds, (uint64_t)(*text - '0') * (unit /= 10), nanoseconds))
+            return false;
+    return true;
+}
+
+struct number_text number_grouped(uint64_t value)
+{
+    char digits[24];
+    struct number_text grouped = {""};
+    for (int count = snprintf(digits, sizeof digits, "%" PRIu64, value), i = 0, at = 0; i < count; i++) {
+        if (i && (count - i) % 3 == 0)
+            grouped.text[at++] = ',';
+        grouped.text[at++] = digits[i];
+    }
+    return grouped;
+}
+
+struct number_text number_as_time(uint64_t nanoseconds)
+{
+    struct number_text time;
+    char reversed[24];
+    size_t count = 0, length = 0;
+    for (; nanoseconds || count < 10; nanoseconds /= 10)
+        reversed[count++] = (char)('0' + nanoseconds % 10);
+    while (count) {
+        if (count == 9)
+            time.text[length++] = '.';
+        time.text[length++] = reversed[--count];
+    }
+    time.text[length] = 0;
+    return time;
 }

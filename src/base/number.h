@@ -5,3 +5,16 @@
 
 /* Decimal, or hex with 0x. The whole text must be the number. */
 bool parse_number(const char *text, uint64_t *value);
+
+/* A decimal number with ns, us, ms or s after it, or seconds if none. */
+bool parse_duration(const char *text, uint64_t *nanoseconds);
+
+struct number_text {
+    char text[32];
+};
+
+/* With commas between the thousands. */
+struct number_text number_grouped(uint64_t value);
+
+/* Seconds, with nine decimals. */
+struct number_text number_as_time(uint64_t nanoseconds);

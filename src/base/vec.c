@@ -13,6 +13,17 @@ bool vec_grow(void *items_at, size_t *room, size_t needed, size_t item_size)
     return true;
 }
 
+bool vec_extend(void *items_at, size_t *count, size_t *room, size_t wanted, size_t item_size)
+{
+    if (wanted > *room && !vec_grow(items_at, room, wanted, item_size))
+        return false;
+    uint8_t *items;
+    memcpy(&items, items_at, sizeof items);
+    memset(items + *count * item_size, 0, (wanted - *count) * item_size);
+    *count = wanted;
+    return true;
+}
+
 size_t vec_count_up_to(const void *items, size_t count, size_t item_size, size_t field_at, uint64_t key)
 {
     size_t low = 0;

@@ -17,6 +17,11 @@
 #define VEC_PUSH(vec, ...) \
     (VEC_RESERVE(vec, 1) && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
 
+/* Adds zeroed items until there are at least `wanted`. */
+#define VEC_EXTEND_TO(vec, wanted) \
+    ((vec)->count >= (wanted) ||   \
+     vec_extend(&(vec)->items, &(vec)->count, &(vec)->room, wanted, sizeof(__typeof__(*(vec)->items))))
+
 #define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
 
 #define VEC_EACH(item, vec)                                                                                \
@@ -34,4 +39,5 @@
 #define VEC_FREE(vec) (free((void *)(vec)->items), (vec)->items = NULL, (vec)->count = (vec)->room = 0)
 
 bool vec_grow(void *items_at, size_t *room, size_t needed, size_t item_size);
+bool vec_extend(void *items_at, size_t *count, size_t *room, size_t wanted, size_t item_size);
 size_t vec_count_up_to(const void *items, size_t count, size_t item_size, size_t field_at, uint64_t key);

@@ -59,6 +59,11 @@ static inline uint64_t stream_size(const struct stream *stream)
     return stream->segments.count ? VEC_LAST(&stream->segments)->end : 0;
 }
 
+static inline const char *stream_protocol(const struct stream *stream)
+{
+    return stream->segments.count ? stream->segments.items[0].source->protocol : "-";
+}
+
 bool stream_begin_segment(struct stream *stream, const struct source *source, bool is_framed,
                           struct error *error);
 

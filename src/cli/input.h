@@ -1,6 +1,38 @@
+/* What the commands that read a capture share: their options, and what they say on standard error. */
 #pragma once
+
 #include "cli/command.h"
+#include "decode/gap_log.h"
+#include "decode/options.h"
+
 struct input_options {
     const char *path;
+    unsigned raw;
+    bool is_framed, is_strict, avoids_simd;
+    const char *cpu_model, *vmlinux, *window;
+    word_list registers, images, binaries, streams, pids, tids, thread_names;
+    uint64_t jobs, piece_size, graph_limit;
 };
-static const struct option_spec input_option_specs[] = {{0}};
+
+extern const struct option_spec input_option_specs[];
+
+typedef VEC(uint64_t) id_vector;
+
+struct input {
+    struct capture *capture;
+    struct decode_options decode;
+    bool is_strict;
+    id_vector pids, tids;
+};
+
+/* These return an exit status, and print the capture's warnings. A zeroed input can be closed. */
+int input_open(struct input *input, const struct invocation *call, struct error *error);
+int input_open_path(struct input *input, const struct input_options *options, const char *path,
+                    struct error *error);
+void input_close(struct input *input);
+
+/* Sums up the gaps with what would close them, and returns the exit status of a command that has a result. */
+int input_finish(const struct input *input, const struct gap_log *gaps);
+
+/* Says why a result has nothing in it. */
+void input_explain_emptiness(const struct input *input, const struct gap_log *gaps);

@@ -10,7 +10,9 @@ struct graph {
     struct flow_rules rules;
     struct blocks blocks;
     struct runs runs;
-    uint32_t limit; /* in runs, at most the default; the other tables are limited in proportion */
+    uint32_t number;     /* among its owner's graphs, from 0 */
+    uint32_t generation; /* rises when it is emptied */
+    uint32_t limit;      /* in runs, at most the default; the other tables are limited in proportion */
 };
 
 /* `large` says that much trace is coming, so that memory is better taken in bulk. */
@@ -28,6 +30,7 @@ static inline void graph_close(struct graph *graph)
 
 static inline void graph_clear(struct graph *graph)
 {
+    graph->generation++;
     blocks_clear(&graph->blocks);
     runs_clear(&graph->runs);
 }

@@ -56,6 +56,13 @@ struct run *runs_add(struct runs *runs, struct run run, const uint32_t *path_end
     return &runs->all[id];
 }
 
+struct run *runs_add_tail(struct runs *runs, const uint32_t *path)
+{
+    struct run *run = runs_add(runs, (struct run){0}, runs->paths + runs->path_words);
+    runs->path_at[run - runs->all] = (uint32_t)(path - runs->paths);
+    return run;
+}
+
 static uint64_t held_hash(const struct held *held)
 {
     return run_hash(held->block, held->bits + (held->address << STEP_ADDRESS_SHIFT));

@@ -108,6 +108,9 @@ static inline const uint32_t *runs_path(const struct runs *runs, const struct ru
  */
 struct run *runs_add(struct runs *runs, struct run run, const uint32_t *path_end);
 
+/* A run, for one use, whose path is the end of another's. */
+struct run *runs_add_tail(struct runs *runs, const uint32_t *path);
+
 /* The node that stands for held input, without its NODE_READS_STEP. */
 uint32_t runs_hold(struct runs *runs, struct held held);
 

@@ -73,6 +73,28 @@ void walker_move(struct walker *walker, const struct space *space, enum isa isa)
     walker->node = block_in(blocks, space, place, blocks->all[block].state) << NODE_SHIFT | NODE_READS_STEP;
 }
 
+bool walker_enter_space(struct walker *walker, const struct space *space)
+{
+    struct blocks *blocks = &walker->graph->blocks;
+    uint32_t block = walker_block(walker);
+    struct domain *domain = blocks_domain_of(blocks, block);
+    if (!walker_awaits_target(walker)) {
+        walker_move(walker, space, domain->isa);
+        return true;
+    }
+    uint64_t address = blocks->all[block].address;
+    const struct mapping *old = domain_mapping(domain, address);
+    struct mapping new;
+    if (!old || !space_find(space, address, &new) || new.image != old->image ||
+        mapping_offset_of(&new, address) != mapping_offset_of(old, address))
+        return false;
+    struct walker_state state;
+    walker_save(walker, &state);
+    state.space = space;
+    walker_restore(walker, walker->graph, &state);
+    return true;
+}
+
 static bool stack_is_out_of_bounds(const uint32_t *stack, const uint32_t *top)
 {
     return (size_t)((const char *)top - (const char *)(stack + 1)) >= WALKER_STACK_DEPTH * sizeof *stack;
@@ -141,19 +163,43 @@ struct lane {
 };
 
 /* Whether to pop is close to random, so nothing here branches on it. */
-static ALWAYS_INLINE bool count_one(struct lane *lane, uint32_t *stack, struct run *all, struct index index)
+static ALWAYS_INLINE struct run *take_known(struct lane *lane, uint32_t *stack, struct run *all,
+                                            struct index index)
 {
     uint64_t step = load64(lane->step), popped = *lane->top;
     uint32_t step_size = lane->node & NODE_READS_STEP;
     __asm__("" : "+r"(step), "+r"(popped)); /* loads both, which makes the choice a conditional move */
     struct run *run = runs_find_in(all, index, lane->node, step_size ? step : popped);
     if (UNLIKELY(!run))
-        return false;
-    run->count++;
+        return NULL;
     lane->step += step_size;
     lane->node = run_next_node(run);
     lane->top = apply_to_stack(stack, lane->top, run);
-    return true;
+    return run;
+}
+
+static struct lane lane_of(const struct walker *walker)
+{
+    return (struct lane){(const uint8_t *)walker->step, walker->top, walker->node};
+}
+
+static void put_back(struct walker *walker, struct lane lane)
+{
+    walker->step = (const void *)lane.step;
+    walker->top = lane.top;
+    walker->node = lane.node;
+}
+
+size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_t max)
+{
+    struct run *all = walker->graph->runs.all;
+    struct index index = walker->graph->runs.index;
+    struct lane lane = lane_of(walker);
+    size_t count = 0;
+    for (const struct run *run; count < max && (run = take_known(&lane, walker->stack, all, index));)
+        numbers[count++] = (uint32_t)(run - all);
+    put_back(walker, lane);
+    return count;
 }
 
 static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], const unsigned count)
@@ -164,22 +210,21 @@ static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], con
     unsigned stopped = count;
 #pragma GCC unroll 8
     for (unsigned i = 0; i < count; i++)
-        lanes[i] = (struct lane){(const uint8_t *)walkers[i]->step, walkers[i]->top, walkers[i]->node};
+        lanes[i] = lane_of(walkers[i]);
     while (stopped == count) {
 #pragma GCC unroll 8
         for (unsigned i = 0; i < count; i++) {
-            if (!count_one(&lanes[i], walkers[i]->stack, all, index)) {
+            struct run *run = take_known(&lanes[i], walkers[i]->stack, all, index);
+            if (!run) {
                 stopped = i;
                 break;
             }
+            run->count++;
         }
     }
 #pragma GCC unroll 8
-    for (unsigned i = 0; i < count; i++) {
-        walkers[i]->step = (const void *)lanes[i].step;
-        walkers[i]->top = lanes[i].top;
-        walkers[i]->node = lanes[i].node;
-    }
+    for (unsigned i = 0; i < count; i++)
+        put_back(walkers[i], lanes[i]);
     return stopped;
 }
 

@@ -39,6 +39,10 @@ static inline bool walker_awaits_target(const struct walker *walker)
 /* Goes on at the same address in another space or instruction set. Not while it awaits a target. */
 void walker_move(struct walker *walker, const struct space *space, enum isa isa);
 
+/* The same for a space alone, at any time. False if the branch whose target it awaits is not in that space.
+ */
+bool walker_enter_space(struct walker *walker, const struct space *space);
+
 static inline void walker_forget_calls(struct walker *walker)
 {
     walker->top = walker->stack + 1;
@@ -66,6 +70,9 @@ struct run *walker_advance(struct walker *walker);
 
 /* Takes the run for a NOTE_STEP. */
 struct run *walker_advance_by_note(struct walker *walker, const struct note *note);
+
+/* Takes up to `max` runs for as long as they are known, and returns how many numbers it stored. */
+size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_t max);
 
 /* Takes and counts known runs on up to WALKER_LANES walkers of one graph in turn, so that their cache misses
  * overlap. Returns the index of the first walker that meets anything else. */

@@ -1,0 +1,59 @@
+/* How often each block ran and each branch was taken, by binary and offset. Blocks overlap where execution
+ * entered or left one in the middle, so an instruction's count is the sum over the blocks that hold it. */
+#pragma once
+
+#include "base/vec.h"
+#include "isa/isa.h"
+
+/* A code key is an image's id above a file offset. 0 stands for code in no image, or for an unknown target.
+ */
+enum { CODE_OFFSET_BITS = 48 };
+
+static inline uint64_t code_key(uint32_t image_id, uint64_t offset)
+{
+    return (uint64_t)image_id << CODE_OFFSET_BITS | (offset & low_bits(CODE_OFFSET_BITS));
+}
+
+static inline uint32_t code_key_image(uint64_t key)
+{
+    return (uint32_t)(key >> CODE_OFFSET_BITS);
+}
+
+static inline uint64_t code_key_offset(uint64_t key)
+{
+    return key & low_bits(CODE_OFFSET_BITS);
+}
+
+struct block_count {
+    uint64_t start;
+    uint64_t starts; /* bit n: an instruction begins n alignment units after `start` */
+    int64_t count;
+    uint8_t size, isa;
+    uint8_t kind; /* of the last instruction */
+    bool conditional;
+};
+
+/* A branch that was taken. */
+struct edge_count {
+    uint64_t from, to;
+    int64_t count;
+    uint8_t kind;
+};
+
+struct counts {
+    VEC(struct block_count) blocks;
+    VEC(struct edge_count) edges;
+};
+
+struct count_totals {
+    uint64_t instructions, distinct_instructions, branches, calls;
+};
+
+/* Sorts both lists, adds up equal items and drops those whose count is 0. */
+void counts_normalise(struct counts *counts);
+
+/* Moves normalised counts into others; false if memory ran out. */
+bool counts_absorb(struct counts *counts, struct counts *more);
+
+struct count_totals counts_totals(const struct counts *counts);
+void counts_free(struct counts *counts);

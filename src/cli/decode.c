@@ -1,0 +1,59 @@
+#include "cli/input.h"
+#include "export/listing.h"
+
+#include <unistd.h>
+
+struct listing_options {
+    unsigned show;
+    const char *fields;
+    bool is_merged;
+};
+
+static const struct option_spec specs[] = {
+    {"show", 0, OPTION_CHOICE, offsetof(struct listing_options, show), "insns|ranges|branches|calls",
+     "what a line stands for; insns by default"},
+    {"fields", 'F', OPTION_TEXT, offsetof(struct listing_options, fields), "LIST",
+     "the columns; +NAME and -NAME change the usual ones"},
+    {"merge", 0, OPTION_FLAG, offsetof(struct listing_options, is_merged), NULL,
+     "merge the streams in time order"},
+    {0},
+};
+
+static int run(const struct invocation *call, struct error *error)
+{
+    const struct listing_options *options = call->options;
+    struct listing listing = {.kind = (enum listing_kind)(MAX(options->show, 1) - 1),
+                              .is_merged = options->is_merged};
+    if (!fields_parse(&listing.fields, listing.kind, options->fields, error))
+        return STATUS_USAGE;
+    AUTO(input_close) struct input input = {0};
+    AUTO(gap_log_free) struct gap_log gaps = {0};
+    int status = input_open(&input, call, error);
+    if (status != STATUS_OK)
+        return status;
+    VEC_EACH (stream, &input.capture->streams)
+        if (listing.is_merged && !(*stream)->has_clock &&
+            selection_has_stream(&input.decode.selection, *stream))
+            tell_user("%s has no timestamps, so it is listed in one stretch", (*stream)->name);
+    if (!listing_write(&listing, input.capture, &input.decode, STDOUT_FILENO, &gaps, error))
+        return STATUS_FAILED;
+    if (!listing.has_records)
+        input_explain_emptiness(&input, &gaps);
+    return input_finish(&input, &gaps);
+}
+
+const struct command decode_command = {
+    .name = "decode",
+    .operands = "[CAPTURE]",
+    .summary = "List what ran, in order",
+    .details = "Fields:\n"
+               "  all               time stream pid tid comm sym dso offset isa kind\n"
+               "  insns             ip bytes asm\n"
+               "  ranges            start end count\n"
+               "  branches, calls   ip bytes asm addr addrsym addrdso\n\n"
+               "Example:\n  unspool decode perf.data --show insns --fields +asm\n",
+    .options = specs,
+    .options_size = sizeof(struct listing_options),
+    .reads_captures = true,
+    .run = run,
+};

@@ -1,0 +1,170 @@
+#include "cli/input.h"
+
+#include "base/number.h"
+#include "base/workers.h"
+
+#define AT(field) offsetof(struct input_options, field)
+
+const struct option_spec input_option_specs[] = {
+    {"input", 'i', OPTION_TEXT, AT(path), "CAPTURE", "the capture; perf.data by default"},
+    {"raw", 0, OPTION_CHOICE, AT(raw), "pt|etm3|ptm|etm4|ete", "it is a bare dump of this protocol"},
+    {"reg", 0, OPTION_LIST, AT(registers), "NAME=VALUE", "a register of an Arm dump's trace unit"},
+    {"framed", 0, OPTION_FLAG, AT(is_framed), NULL, "an Arm dump is in formatter frames"},
+    {"cpu-model", 0, OPTION_TEXT, AT(cpu_model), "FAMILY/MODEL[/STEP]", "the Intel CPU, for its errata"},
+    {"image", 0, OPTION_LIST, AT(images), "FILE[@ADDRESS]", "code: an ELF file, a core or a memory dump"},
+    {"binaries", 0, OPTION_LIST, AT(binaries), "DIR", "a tree in which to look for binaries"},
+    {"symfs", 0, OPTION_LIST, AT(binaries), "DIR", "the same"},
+    {"vmlinux", 'k', OPTION_TEXT, AT(vmlinux), "FILE", "the kernel's code"},
+    {"stream", 0, OPTION_LIST, AT(streams), "NAME", "only this stream: cpu3, tid4242, ETM_0"},
+    {"pid", 0, OPTION_LIST, AT(pids), "PID,...", "only these processes"},
+    {"tid", 0, OPTION_LIST, AT(tids), "TID,...", "only these threads"},
+    {"comm", 0, OPTION_LIST, AT(thread_names), "NAME", "only threads of this name"},
+    {"time", 0, OPTION_TEXT, AT(window), "FROM,TO", "only this time; either end may be left out"},
+    {"jobs", 'j', OPTION_NUMBER, AT(jobs), "N", "workers; by default, one for each CPU"},
+    {"strict", 0, OPTION_FLAG, AT(is_strict), NULL, "exit with 3 if the result has any gap"},
+    /* For tests, which check that they change no result. */
+    {"piece-size", 0, OPTION_NUMBER, AT(piece_size), "BYTES", NULL},
+    {"cache-limit", 0, OPTION_NUMBER, AT(graph_limit), "RUNS", NULL},
+    {"no-simd", 0, OPTION_FLAG, AT(avoids_simd), NULL, NULL},
+    {0},
+};
+
+static struct text_list texts_of(const word_list *words)
+{
+    return (struct text_list){words->items, words->count};
+}
+
+static bool parse_ids(const word_list *lists, id_vector *ids, struct error *error)
+{
+    VEC_EACH (list, lists) {
+        AUTO_FREE char *copy = strdup(*list);
+        if (!copy)
+            return FAIL_MEMORY(error);
+        for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
+            uint64_t id;
+            if (!parse_number(word, &id))
+                return FAIL(error, "'%s' is no process or thread id", word);
+            if (!VEC_PUSH(ids, id))
+                return FAIL_MEMORY(error);
+        }
+    }
+    return true;
+}
+
+static bool parse_window(const char *text, struct selection *selection, struct error *error)
+{
+    AUTO_FREE char *from = strdup(text);
+    char *to = from ? strchr(from, ',') : NULL;
+    if (to)
+        *to++ = 0;
+    uint64_t last = UINT64_MAX - 1;
+    if (!to || (*from && !parse_duration(from, &selection->from)) || (*to && !parse_duration(to, &last)))
+        return FAIL(error, "--time takes FROM,TO, such as 1.5,1.75 or 20ms,; not '%s'", text);
+    selection->until = MIN(last, UINT64_MAX - 1) + 1;
+    return last >= selection->from || FAIL(error, "--time %s ends before it begins", text);
+}
+
+static bool set_decode_options(struct input *input, const struct input_options *options, struct error *error)
+{
+    if ((options->is_framed || options->registers.count) && options->raw <= RAW_PT)
+        return FAIL(error,
+                    "--reg and --framed describe a bare Arm dump, so they need --raw etm3, ptm, etm4 or ete");
+    if (!parse_ids(&options->pids, &input->pids, error) || !parse_ids(&options->tids, &input->tids, error))
+        return false;
+    input->is_strict = options->is_strict;
+    input->decode = (struct decode_options){
+        .selection = {.streams = texts_of(&options->streams),
+                      .thread_names = texts_of(&options->thread_names),
+                      .pids = {input->pids.items, input->pids.count},
+                      .tids = {input->tids.items, input->tids.count}},
+        .jobs = (unsigned)MIN(options->jobs, MAX_WORKERS),
+        .piece_size = options->piece_size,
+        .graph_limit = (uint32_t)MIN(options->graph_limit, UINT32_MAX),
+        .avoids_simd = options->avoids_simd,
+    };
+    return !options->window || parse_window(options->window, &input->decode.selection, error);
+}
+
+int input_open_path(struct input *input, const struct input_options *options, const char *path,
+                    struct error *error)
+{
+    if (!set_decode_options(input, options, error))
+        return STATUS_USAGE;
+    const struct capture_options reading = {
+        .raw = (enum raw_protocol)options->raw,
+        .is_framed = options->is_framed,
+        .registers = texts_of(&options->registers),
+        .cpu_model = options->cpu_model,
+        .images = texts_of(&options->images),
+        .binaries = texts_of(&options->binaries),
+        .vmlinux = options->vmlinux,
+    };
+    input->capture = capture_open(path, &reading, error);
+    if (!input->capture)
+        return STATUS_FAILED;
+    VEC_EACH (warning, &input->capture->warnings)
+        tell_user("%s: %s", path, *warning);
+    return STATUS_OK;
+}
+
+int input_open(struct input *input, const struct invocation *call, struct error *error)
+{
+    const char *path = call->input->path;
+    if (call->operands.count > (path ? 0 : 1))
+        return FAIL_USAGE(error, "this command reads one capture, and '%s' is one too many",
+                          *VEC_LAST(&call->operands));
+    return input_open_path(input, call->input,
+                           call->operands.count ? call->operands.items[0]
+                           : path               ? path
+                                                : "perf.data",
+                           error);
+}
+
+void input_close(struct input *input)
+{
+    capture_close(input->capture);
+    VEC_FREE(&input->pids);
+    VEC_FREE(&input->tids);
+    *input = (struct input){0};
+}
+
+static void name_missing_code(const struct capture *capture, const struct gap_log *gaps)
+{
+    VEC_EACH (entry, &capture->images.all) {
+        struct image *image = *entry;
+        uint64_t count = map_get(&gaps->missing_by_image, image->id);
+        if (count)
+            tell_user("    %s in %s: %s", number_grouped(count).text, image->name,
+                      image_binary(image) ? "the file is shorter than its mapping" : image->problem);
+    }
+    if (map_get(&gaps->missing_by_image, 0))
+        tell_user("    %s at addresses where no file is known to be mapped",
+                  number_grouped(map_get(&gaps->missing_by_image, 0)).text);
+}
+
+int input_finish(const struct input *input, const struct gap_log *gaps)
+{
+    VEC_EACH (stream, &input->capture->streams)
+        if ((*stream)->skip_reason && !input->decode.selection.streams.count)
+            tell_user("skipped %s: %s", (*stream)->name, (*stream)->skip_reason);
+    if (gaps->total)
+        tell_user("the result has %s gap%s:", number_grouped(gaps->total).text, gaps->total == 1 ? "" : "s");
+    for (enum gap_cause cause = 0; cause < GAP_CAUSE_COUNT; cause++) {
+        if (gaps->by_cause[cause])
+            tell_user("  %s: %s; %s", number_grouped(gaps->by_cause[cause]).text, gap_cause_text(cause),
+                      gap_cause_remedy(cause));
+        if (cause == GAP_NO_CODE)
+            name_missing_code(input->capture, gaps);
+    }
+    return input->is_strict && (gaps->total || input->capture->is_incomplete) ? STATUS_GAPS : STATUS_OK;
+}
+
+void input_explain_emptiness(const struct input *input, const struct gap_log *gaps)
+{
+    const struct selection *selection = &input->decode.selection;
+    tell_user("the result is empty: %s",
+              gaps->total ? "all of the trace falls in gaps"
+              : selection_has_window(selection) || selection_picks_threads(selection)
+                  ? "nothing in the trace fits the selection"
+                  : "the trace shows nothing of that kind");
+}

@@ -1,0 +1,48 @@
+#include "export/stats.h"
+#include "cli/input.h"
+
+#include <unistd.h>
+
+enum { USUAL_LISTED_GAPS = 40 };
+
+struct stats_options {
+    bool is_json, lists_all_gaps;
+};
+
+static const struct option_spec specs[] = {
+    {"json", 0, OPTION_FLAG, offsetof(struct stats_options, is_json), NULL, "write one JSON object"},
+    {"all-gaps", 0, OPTION_FLAG, offsetof(struct stats_options, lists_all_gaps), NULL,
+     "list every gap, as --json does"},
+    {0},
+};
+
+static int run(const struct invocation *call, struct error *error)
+{
+    const struct stats_options *options = call->options;
+    AUTO(input_close) struct input input = {0};
+    AUTO(tally_free)
+    struct tally tally = {.gaps.keep_limit = options->is_json || options->lists_all_gaps ? MAX_KEPT_GAPS
+                                                                                         : USUAL_LISTED_GAPS};
+    int status = input_open(&input, call, error);
+    if (status != STATUS_OK)
+        return status;
+    if (!tally_capture(&tally, input.capture, &input.decode, error))
+        return STATUS_FAILED;
+    const struct stats stats = {input.capture, &input.decode.selection, &tally, counts_totals(&tally.counts)};
+    if (!(options->is_json ? stats_write_json : stats_write_text)(&stats, STDOUT_FILENO, error))
+        return STATUS_FAILED;
+    if (!stats.totals.instructions)
+        input_explain_emptiness(&input, &tally.gaps);
+    return input_finish(&input, &tally.gaps);
+}
+
+const struct command stats_command = {
+    .name = "stats",
+    .operands = "[CAPTURE]",
+    .summary = "Count exactly what ran, and list the gaps",
+    .details = "Example:\n  unspool stats perf.data --json\n",
+    .options = specs,
+    .options_size = sizeof(struct stats_options),
+    .reads_captures = true,
+    .run = run,
+};

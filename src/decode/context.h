@@ -1,0 +1,13 @@
+/* Names the thread, and so the address space, at a point of a stream. In order of trust, the thread comes
+ * from the trace itself, the stream, the context switches at the trace's time, or the kernel's record of that
+ * stretch of trace. */
+#pragma once
+
+#include "capture/capture.h"
+#include "decode/events.h"
+
+struct whereabouts context_locate(const struct flow_context *context, const struct capture *capture,
+                                  const struct stream *stream, uint64_t position);
+
+/* Whether the context's clock has left the time for which its whereabouts hold. */
+bool context_is_outdated(const struct flow_context *context, const struct capture *capture);

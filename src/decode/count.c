@@ -1,0 +1,209 @@
+#include "decode/count.h"
+
+#include "base/workers.h"
+#include "decode/schedule.h"
+
+enum {
+    PIECE_SIZE = 1 << 18,
+    /* A step takes at most 13 runs, and a run's count has 31 bits. */
+    STEPS_PER_HARVEST = 1 << 27,
+};
+
+struct job {
+    const struct capture *capture;
+    const struct decode_options *options;
+    const struct harvester *harvester;
+    struct schedule schedule;
+};
+
+/* A worker decodes several pieces at once, each on a lane, so that their cache misses overlap. */
+struct worker {
+    struct job *job;
+    struct engine engine;
+    struct joiner joiner;
+    void *harvest_state;
+    const struct stream *stream; /* to which the counts in the runs belong */
+    unsigned busy;               /* the first so many lanes */
+    bool wants_pieces;
+    struct decoder *lanes[WALKER_LANES], *spare;
+    struct piece *pieces[WALKER_LANES];
+    struct flow_batch batch;
+};
+
+static bool harvest(struct worker *worker)
+{
+    worker->engine.steps_parsed = 0;
+    VEC_EACH (graph, &worker->engine.graphs)
+        if (worker->stream && !worker->job->harvester->harvest(worker->harvest_state, *graph, worker->stream))
+            return FAIL_MEMORY(&worker->engine.error);
+    return true;
+}
+
+static bool release_graph(void *owner, struct graph *graph)
+{
+    struct worker *worker = owner;
+    return harvest(worker) && (worker->job->harvester->release(worker->harvest_state, graph) ||
+                               FAIL_MEMORY(&worker->engine.error));
+}
+
+static bool count_for(struct worker *worker, const struct stream *stream)
+{
+    if (stream != worker->stream && !harvest(worker))
+        return false;
+    worker->stream = stream;
+    return true;
+}
+
+/* Takes a decoder through whatever the counting loop cannot. With no log, takes the counts back instead. */
+static enum decoder_result count_rare(struct worker *worker, struct decoder *decoder, struct gap_log *gaps,
+                                      size_t max_runs)
+{
+    struct flow_batch *batch = &worker->batch;
+    enum decoder_result result;
+    do {
+        result = decoder_next(decoder, batch, decoder->context.is_selected ? max_runs : FLOW_BATCH_RUNS);
+        for (size_t i = 0; i < batch->count; i++)
+            batch->graph->runs.all[batch->runs[i]].count += gaps ? 1 : UINT32_MAX;
+        if (gaps && batch->event.kind == FLOW_GAP && !gap_log_add(gaps, &batch->event.gap)) {
+            error_set(&worker->engine.error, "out of memory");
+            return DECODER_FAILED;
+        }
+        if (worker->engine.steps_parsed > STEPS_PER_HARVEST && !harvest(worker))
+            return DECODER_FAILED;
+    } while (result == DECODER_GOES_ON && !decoder_is_walking(decoder));
+    return result;
+}
+
+static bool count_alone(struct worker *worker, const struct stream *stream, const struct seam *from,
+                        uint64_t limit, struct gap_log *gaps)
+{
+    const struct stream *lanes_stream = worker->stream;
+    if (!count_for(worker, stream) || !decoder_resume(worker->spare, stream, from, limit))
+        return false;
+    enum decoder_result result = DECODER_GOES_ON;
+    while (result == DECODER_GOES_ON && !worker->job->schedule.has_failed)
+        result = count_rare(worker, worker->spare, gaps, FLOW_BATCH_RUNS);
+    return result == DECODER_STOPPED && count_for(worker, lanes_stream);
+}
+
+static bool keep_piece(void *worker, struct piece *piece)
+{
+    (void)worker, (void)piece;
+    return true;
+}
+
+static bool discard_piece(void *worker, struct piece *piece)
+{
+    return count_alone(worker, piece->stream, &piece->first, piece->limit, NULL);
+}
+
+static bool decode_from(void *owner, const struct stream *stream, struct seam *seam, uint64_t limit)
+{
+    struct worker *worker = owner;
+    if (!count_alone(worker, stream, seam, limit, worker->job->schedule.gaps))
+        return false;
+    decoder_save(worker->spare, seam);
+    return true;
+}
+
+/* Brings a lane back to where the counting loop can take it, or retires it. */
+static bool serve_lane(struct worker *worker, unsigned lane)
+{
+    struct decoder *decoder = worker->lanes[lane];
+    struct piece *piece = worker->pieces[lane];
+    enum decoder_result result = count_rare(worker, decoder, &piece->gaps, 1);
+    if (result != DECODER_STOPPED)
+        return result == DECODER_GOES_ON;
+    decoder_save(decoder, &piece->last);
+    worker->busy--;
+    worker->lanes[lane] = worker->lanes[worker->busy];
+    worker->pieces[lane] = worker->pieces[worker->busy];
+    worker->lanes[worker->busy] = decoder;
+    worker->wants_pieces = true;
+    schedule_finish(&worker->job->schedule, piece, &worker->joiner);
+    return true;
+}
+
+static bool fill_lanes(struct worker *worker)
+{
+    struct schedule *schedule = &worker->job->schedule;
+    for (struct piece *piece; worker->busy < WALKER_LANES &&
+                              (piece = schedule_take(schedule, worker->busy ? worker->stream : NULL));) {
+        if (!count_for(worker, piece->stream))
+            return false;
+        if (!schedule_begin(schedule, piece, worker->lanes[worker->busy], &worker->joiner))
+            continue;
+        worker->pieces[worker->busy++] = piece;
+        if (!serve_lane(worker, worker->busy - 1))
+            return false;
+    }
+    worker->wants_pieces = false;
+    return true;
+}
+
+/* Returns the lane that needs serving. Lanes part only if a thread moves between unlike trace units. */
+static unsigned count_on_lanes(struct worker *worker)
+{
+    struct walker *walkers[WALKER_LANES];
+    unsigned count = 0;
+    for (; count < worker->busy && worker->lanes[count]->walker.graph == worker->lanes[0]->walker.graph;
+         count++)
+        walkers[count] = &worker->lanes[count]->walker;
+    return walkers_count_known_runs(walkers, count);
+}
+
+static bool count_pieces(struct worker *worker)
+{
+    for (unsigned i = 0; i < WALKER_LANES; i++)
+        if (!(worker->lanes[i] = decoder_open(&worker->engine)))
+            return false;
+    if (!(worker->spare = decoder_open(&worker->engine)))
+        return false;
+    while (!worker->job->schedule.has_failed) {
+        if (worker->wants_pieces && !fill_lanes(worker))
+            return false;
+        if (!worker->busy)
+            break;
+        if (!serve_lane(worker, count_on_lanes(worker)))
+            return false;
+    }
+    VEC_EACH (graph, &worker->engine.graphs)
+        if (!release_graph(worker, *graph))
+            return false;
+    return true;
+}
+
+static void work(void *context, unsigned index)
+{
+    (void)index;
+    struct job *job = context;
+    struct worker worker = {
+        .job = job,
+        .engine = engine_make(job->capture, job->options, (struct detail){0}),
+        .joiner = {&worker.engine, &worker, keep_piece, discard_piece, decode_from},
+        .harvest_state = job->harvester->open(job->harvester->owner),
+        .wants_pieces = true,
+    };
+    worker.engine.before_clearing = release_graph;
+    worker.engine.owner = &worker;
+    bool ok = worker.harvest_state ? count_pieces(&worker) : FAIL_MEMORY(&worker.engine.error);
+    if (worker.harvest_state && !job->harvester->close(worker.harvest_state) && ok)
+        ok = FAIL_MEMORY(&worker.engine.error);
+    if (!ok)
+        schedule_fail(&job->schedule, &worker.engine.error);
+    for (unsigned i = 0; i < WALKER_LANES; i++)
+        free(worker.lanes[i]);
+    free(worker.spare);
+    engine_free(&worker.engine);
+}
+
+bool count_runs(const struct capture *capture, const struct decode_options *options,
+                const struct harvester *harvester, struct gap_log *gaps, struct error *error)
+{
+    struct job job = {.capture = capture, .options = options, .harvester = harvester};
+    bool ok = schedule_open(&job.schedule, capture, options, PIECE_SIZE, 4 * WALKER_LANES, gaps, error);
+    if (ok)
+        workers_run(job.schedule.worker_count, work, &job);
+    schedule_close(&job.schedule);
+    return ok && !job.schedule.has_failed;
+}

@@ -1,0 +1,77 @@
+#include "decode/engine.h"
+
+enum { LARGE_TRACE_SIZE = 4 << 20 };
+
+struct engine engine_make(const struct capture *capture, const struct decode_options *options,
+                          struct detail detail)
+{
+    uint64_t size = 0;
+    VEC_EACH (stream, &capture->streams)
+        size += stream_size(*stream);
+    return (struct engine){
+        .capture = capture, .options = options, .detail = detail, .is_large = size >= LARGE_TRACE_SIZE};
+}
+
+static void free_graph(struct graph *graph)
+{
+    if (graph)
+        graph_close(graph);
+    free(graph);
+}
+
+void engine_free(struct engine *engine)
+{
+    VEC_EACH (graph, &engine->graphs)
+        free_graph(*graph);
+    VEC_FREE(&engine->graphs);
+    VEC_FREE(&engine->walkers);
+}
+
+struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules)
+{
+    VEC_EACH (graph, &engine->graphs)
+        if (memcmp(&(*graph)->rules, rules, sizeof *rules) == 0)
+            return *graph;
+    uint32_t limit = engine->options->graph_limit ? MIN(engine->options->graph_limit, GRAPH_DEFAULT_LIMIT)
+                                                  : GRAPH_DEFAULT_LIMIT;
+    struct graph *graph = malloc(sizeof *graph);
+    if (graph && graph_open(graph, limit, engine->is_large) && VEC_PUSH(&engine->graphs, graph)) {
+        graph->rules = *rules;
+        graph->number = (uint32_t)engine->graphs.count - 1;
+        return graph;
+    }
+    free_graph(graph);
+    error_set(&engine->error, "out of memory");
+    return NULL;
+}
+
+bool engine_clear_graph(struct engine *engine, struct graph *graph)
+{
+    struct walker **walkers = engine->walkers.items;
+    AUTO_FREE struct walker_state *states = malloc(engine->walkers.count * sizeof *states);
+    if (!states)
+        return FAIL_MEMORY(&engine->error);
+    if (engine->before_clearing && !engine->before_clearing(engine->owner, graph))
+        return false;
+    for (size_t i = 0; i < engine->walkers.count; i++)
+        if (walkers[i]->graph == graph)
+            walker_save(walkers[i], &states[i]);
+    graph_clear(graph);
+    for (size_t i = 0; i < engine->walkers.count; i++)
+        if (walkers[i]->graph == graph)
+            walker_restore(walkers[i], graph, &states[i]);
+    return true;
+}
+
+enum clock_use engine_clock_use(const struct engine *engine, const struct stream *stream)
+{
+    const struct sideband *sideband = &engine->capture->sideband;
+    const struct selection *selection = &engine->options->selection;
+    if (!stream->has_clock)
+        return CLOCK_UNUSED;
+    if (engine->detail.time || selection_has_window(selection))
+        return CLOCK_FINE;
+    bool time_matters = sideband->replaces_code || stream->tid < 0 || engine->detail.threads ||
+                        selection_picks_threads(selection);
+    return sideband->has_trace_clock && time_matters ? CLOCK_COARSE : CLOCK_UNUSED;
+}

@@ -1,0 +1,37 @@
+/* What the decoders of one thread share: the request, and a graph for each set of rules. */
+#pragma once
+
+#include "decode/options.h"
+#include "flow/walker.h"
+
+/* How much the consumer wants besides the flow. */
+struct detail {
+    bool time, threads, remarks;
+};
+
+struct engine {
+    const struct capture *capture;
+    const struct decode_options *options;
+    struct detail detail;
+    struct error error;
+    bool is_large; /* much trace is coming */
+    uint64_t steps_parsed;
+    VEC(struct graph *) graphs;
+    VEC(struct walker *) walkers;
+
+    /* If set, is called before a graph is emptied. */
+    bool (*before_clearing)(void *owner, struct graph *graph);
+    void *owner;
+};
+
+struct engine engine_make(const struct capture *capture, const struct decode_options *options,
+                          struct detail detail);
+void engine_free(struct engine *engine);
+
+struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules);
+
+/* Empties a graph that is full, and puts its walkers back where they were. */
+bool engine_clear_graph(struct engine *engine, struct graph *graph);
+
+/* As little of a stream's clock as the request allows. */
+enum clock_use engine_clock_use(const struct engine *engine, const struct stream *stream);

@@ -1,0 +1,149 @@
+#include "decode/notes.h"
+
+#include "decode/context.h"
+
+/* The window's index of the packet that made the last step. */
+static size_t current_index(const struct decoder *decoder)
+{
+    return decoder->steps.offsets[decoder->walker.step - decoder->steps.words - 1];
+}
+
+static void queue_gap(struct decoder *decoder, enum gap_cause cause, uint32_t block_id)
+{
+    if (!decoder->context.is_selected)
+        return;
+    struct blocks *blocks = &decoder->walker.graph->blocks;
+    const struct block *block = &blocks->all[block_id];
+    const struct mapping *mapping =
+        block_is_code(block) ? domain_mapping(blocks_domain_of(blocks, block_id), block->address) : NULL;
+    struct gap gap = {
+        .stream = decoder->stream,
+        .offset = reader_file_offset(&decoder->reader, current_index(decoder)),
+        .address = block->address,
+        .image = mapping ? mapping->image : NULL,
+        .cause = cause,
+        .has_address = block_is_code(block),
+    };
+    decoder_queue(decoder, (struct flow_event){.kind = FLOW_GAP, .gap = gap});
+}
+
+void decoder_find_gap(struct decoder *decoder, const uint32_t *path)
+{
+    while (*path && path_kind(*path) != PATH_GAP)
+        path = path_next(path);
+    if (!*path)
+        return;
+    queue_gap(decoder, (enum gap_cause)path[1], *path >> PATH_SHIFT);
+    decoder->after_gap = path[2] ? path + 2 : NULL;
+}
+
+static struct run *take_step(struct decoder *decoder, enum step_op op, uint64_t address)
+{
+    return walker_advance_by_note(&decoder->walker,
+                                  &(struct note){.kind = NOTE_STEP, .detail = op, .address = address});
+}
+
+static struct run *lose(struct decoder *decoder, enum gap_cause cause)
+{
+    queue_gap(decoder, cause, walker_block(&decoder->walker));
+    struct run *run = take_step(decoder, STEP_LOSE, 0);
+    walker_forget_calls(&decoder->walker);
+    return run;
+}
+
+static void update_selection(struct decoder *decoder)
+{
+    const struct selection *selection = &decoder->engine->options->selection;
+    struct flow_context *context = &decoder->context;
+    context->is_selected =
+        selection_has_time(selection, context->time) &&
+        (!selection_picks_threads(selection) || selection_has_thread(selection, &context->where));
+}
+
+/* If the walker cannot change its space yet, the old whereabouts stay, and are found outdated again. */
+static void locate_at(struct decoder *decoder, uint64_t position)
+{
+    struct flow_context *context = &decoder->context;
+    struct whereabouts where = context_locate(context, decoder->engine->capture, decoder->stream, position);
+    if (where.space != context->where.space && decoder->walker.graph &&
+        !walker_enter_space(&decoder->walker, where.space)) {
+        context->where.until = 0;
+        return;
+    }
+    if (decoder->engine->detail.threads &&
+        (where.task != context->where.task || where.tid != context->where.tid))
+        decoder_queue(decoder, (struct flow_event){.kind = FLOW_THREAD});
+    context->where = where;
+    update_selection(decoder);
+}
+
+void decoder_locate(struct decoder *decoder)
+{
+    decoder->must_locate = false;
+    locate_at(decoder, reader_place_after(&decoder->reader, current_index(decoder)).position);
+}
+
+static void set_clock(struct decoder *decoder, const struct note *note)
+{
+    struct flow_context *context = &decoder->context;
+    uint64_t time = note->value && decoder->request.clock == CLOCK_FINE
+                        ? time_from_ticks(&decoder->engine->capture->time, note->value)
+                        : 0;
+    if (time != context->time && decoder->engine->detail.time)
+        decoder_queue(decoder, (struct flow_event){.kind = FLOW_TIME});
+    context->time = time;
+    context->coarse_ticks = note->address;
+}
+
+void decoder_reset_context(struct decoder *decoder, const struct note *first_time)
+{
+    decoder->context = (struct flow_context){.where.tid = -1, .traced_tid = -1};
+    set_clock(decoder, first_time);
+    locate_at(decoder, decoder->next_segment.position);
+}
+
+static struct run *synchronise(struct decoder *decoder, const struct note *note)
+{
+    const struct block *block = &decoder->walker.graph->blocks.all[walker_block(&decoder->walker)];
+    struct run *run = NULL;
+    if (note->detail == SYNC_AT_ADDRESS) {
+        run = take_step(decoder, block->state == BLOCK_OFF ? STEP_ENABLE : STEP_UNTIL, note->address);
+    } else if (note->detail == SYNC_NOT_TRACING && block->state != BLOCK_OFF) {
+        if (block_is_code(block) && !walker_awaits_target(&decoder->walker))
+            queue_gap(decoder, GAP_MISMATCH, walker_block(&decoder->walker));
+        run = take_step(decoder, STEP_STOP, 0);
+    }
+    walker_forget_calls(&decoder->walker);
+    decoder->must_locate = true;
+    return run;
+}
+
+static struct run *change_isa(struct decoder *decoder, enum isa isa)
+{
+    struct run *run = walker_awaits_target(&decoder->walker) ? lose(decoder, GAP_NO_ADDRESS) : NULL;
+    walker_move(&decoder->walker, decoder->context.where.space, isa);
+    return run;
+}
+
+struct run *decoder_apply_note(struct decoder *decoder, const struct note *note)
+{
+    switch (note->kind) {
+    case NOTE_STEP: return walker_advance_by_note(&decoder->walker, note);
+    case NOTE_GAP: return lose(decoder, (enum gap_cause)note->detail);
+    case NOTE_SYNC: return synchronise(decoder, note);
+    case NOTE_ISA: return change_isa(decoder, (enum isa)note->detail);
+    case NOTE_TIME:
+        set_clock(decoder, note);
+        update_selection(decoder);
+        decoder->must_locate = context_is_outdated(&decoder->context, decoder->engine->capture);
+        return NULL;
+    case NOTE_CONTEXT:
+        decoder->must_locate = decoder->context.traced_tid != (int32_t)(note->value & INT32_MAX);
+        decoder->context.traced_tid = (int32_t)(note->value & INT32_MAX);
+        return NULL;
+    default:
+        if (decoder->context.is_selected)
+            decoder_queue(decoder, (struct flow_event){.kind = FLOW_REMARK, .remark = *note});
+        return NULL;
+    }
+}

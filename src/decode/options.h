@@ -1,0 +1,52 @@
+/* What to decode, and with how much. Zeros ask for everything, in the usual way. */
+#pragma once
+
+#include "capture/capture.h"
+
+struct id_list {
+    const uint64_t *items;
+    size_t count;
+};
+
+/* Only what meets every condition is listed or counted. */
+struct selection {
+    struct text_list streams, thread_names;
+    struct id_list pids, tids;
+    uint64_t from, until; /* nanoseconds; `until` is not included, and 0 is no limit */
+};
+
+struct decode_options {
+    struct selection selection;
+    unsigned jobs;
+    /* These never change a result. */
+    uint64_t piece_size;
+    uint32_t graph_limit;
+    bool avoids_simd;
+};
+
+static inline bool selection_has_window(const struct selection *selection)
+{
+    return selection->from || selection->until;
+}
+
+static inline bool selection_picks_threads(const struct selection *selection)
+{
+    return selection->pids.count || selection->tids.count || selection->thread_names.count;
+}
+
+static inline bool selection_has_time(const struct selection *selection, uint64_t time)
+{
+    return !selection_has_window(selection) ||
+           (time && time >= selection->from && time <= selection->until - 1);
+}
+
+static inline enum simd decode_simd(const struct decode_options *options)
+{
+    return options->avoids_simd ? SIMD_PORTABLE : simd_best();
+}
+
+bool selection_has_stream(const struct selection *selection, const struct stream *stream);
+bool selection_has_thread(const struct selection *selection, const struct whereabouts *where);
+
+/* Fails, with the reason, if the selection names what the capture lacks or leaves no trace to decode. */
+bool selection_check(const struct selection *selection, const struct capture *capture, struct error *error);

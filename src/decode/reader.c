@@ -1,0 +1,173 @@
+#include "decode/reader.h"
+
+/* Past the boundary, the next sync point is all that is wanted. */
+enum { SHORT_READ_SIZE = 1 << 13 };
+
+static uint64_t frame_size_of(const struct segment *segment)
+{
+    return segment->is_framed ? FRAME_SIZE : 1;
+}
+
+static uint64_t whole_frames_end(const struct segment *segment)
+{
+    return segment->end - (segment->end - segment->start) % frame_size_of(segment);
+}
+
+void reader_start(struct reader *reader, const struct stream *stream, struct place place, enum simd simd)
+{
+    memset(reader, 0, offsetof(struct reader, marks));
+    reader->stream = stream;
+    reader->segment = &stream->segments.items[place.segment];
+    reader->simd = simd;
+    reader->window.bytes = reader->bytes;
+    reader->next = place.position;
+    reader->end = whole_frames_end(reader->segment);
+    reader->id = (uint8_t)place.id;
+    reader->skip = place.skip;
+    reader->boundary = UINT64_MAX;
+    reader->boundary_index = SIZE_MAX;
+}
+
+void reader_set_boundary(struct reader *reader, uint64_t position)
+{
+    size_t low = 0, high = reader->window.size;
+    while (position <= reader->next && low < high) {
+        size_t middle = (low + high) / 2;
+        if (reader_place_after(reader, middle).position < position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    reader->boundary = position;
+    reader->boundary_index = position <= reader->next ? low : SIZE_MAX;
+}
+
+static size_t mark_of(const struct reader *reader, size_t index)
+{
+    size_t low = 0, high = reader->mark_count;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (reader->marks[middle].index <= (int32_t)index)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Drops the bytes that have been used. */
+static void slide(struct reader *reader)
+{
+    struct window *window = &reader->window;
+    size_t used = window->at, first_mark = used < window->size ? mark_of(reader, used) : reader->mark_count;
+    memmove(reader->bytes, reader->bytes + used, window->size - used);
+    window->size -= used;
+    window->at = 0;
+    reader->mark_count -= first_mark;
+    for (size_t i = 0; i < reader->mark_count; i++) {
+        reader->marks[i] = reader->marks[first_mark + i];
+        reader->marks[i].index -= (int32_t)used;
+    }
+    if (reader->boundary_index != SIZE_MAX)
+        reader->boundary_index -= MIN(used, reader->boundary_index);
+}
+
+static void add_data(struct reader *reader, uint8_t id, size_t size, uint64_t frames_size)
+{
+    if (size)
+        reader->marks[reader->mark_count++] =
+            (struct frame_mark){reader->next, (int32_t)reader->window.size, id};
+    reader->window.size += size;
+    reader->next += frames_size;
+}
+
+static void unpack(struct reader *reader, const uint8_t *frames, size_t count)
+{
+    uint8_t wanted = reader->segment->source->trace_id;
+    for (const uint8_t *end = frames + count * FRAME_SIZE; frames < end; frames += FRAME_SIZE) {
+        uint8_t id = reader->id, *data = id == wanted ? reader->bytes + reader->window.size : NULL;
+        size_t plain = frames_unpack_plain(reader->simd, frames, (size_t)(end - frames) / FRAME_SIZE, data);
+        add_data(reader, id, data ? plain * FRAME_DATA_SIZE : 0, plain * FRAME_SIZE);
+        frames += plain * FRAME_SIZE;
+        if (frames == end)
+            break;
+        if (frame_is_barrier(frames)) {
+            reader->end = reader->next;
+            break;
+        }
+        add_data(reader, id, frame_unpack(frames, &reader->id, wanted, reader->bytes + reader->window.size),
+                 FRAME_SIZE);
+    }
+}
+
+static bool read_more(struct reader *reader, struct error *error)
+{
+    uint64_t wanted =
+        reader->next < reader->boundary ? MIN(reader->boundary - reader->next, READ_SIZE) : SHORT_READ_SIZE;
+    size_t size = (size_t)MIN(round_up(wanted, frame_size_of(reader->segment)), reader->end - reader->next);
+    _Alignas(64) uint8_t frames[READ_SIZE];
+    bool is_framed = reader->segment->is_framed;
+    if (!stream_read(reader->stream, reader->next, is_framed ? frames : reader->bytes + reader->window.size,
+                     size, error))
+        return false;
+    if (is_framed)
+        unpack(reader, frames, size / FRAME_SIZE);
+    else
+        add_data(reader, 0, size, size);
+    if (reader->next >= reader->boundary && reader->boundary_index == SIZE_MAX)
+        reader->boundary_index = reader->window.size;
+    return true;
+}
+
+bool reader_fill(struct reader *reader, struct error *error)
+{
+    struct window *window = &reader->window;
+    if (!reader_is_used_up(reader) || (reader->next == reader->end && window->limit == window->size))
+        return true;
+    slide(reader);
+    while (window->size < 2 * (size_t)WINDOW_LOOKAHEAD && reader->next < reader->end)
+        if (!read_more(reader, error))
+            return false;
+    window->at = MIN(reader->skip, window->size);
+    window->limit = reader->next == reader->end ? window->size : window->size - WINDOW_LOOKAHEAD;
+    reader->skip = 0;
+    return true;
+}
+
+struct place reader_place_after(const struct reader *reader, size_t index)
+{
+    const struct frame_mark *mark = &reader->marks[mark_of(reader, index)];
+    uint64_t distance = (uint64_t)((int64_t)index - mark->index),
+             data_size = reader->segment->is_framed ? FRAME_DATA_SIZE : 1;
+    return (struct place){
+        .position = mark->position + distance / data_size * frame_size_of(reader->segment),
+        .segment = (uint32_t)(reader->segment - reader->stream->segments.items),
+        .skip = (uint16_t)(distance % data_size + 1),
+        .id = mark->id,
+    };
+}
+
+uint64_t reader_file_offset(const struct reader *reader, size_t index)
+{
+    if (index < reader->window.size)
+        return stream_file_offset(reader->stream, reader_place_after(reader, index).position);
+    return reader->next ? stream_file_offset(reader->stream, reader->next - 1) + 1
+                        : stream_file_offset(reader->stream, 0);
+}
+
+static bool is_at_barrier(const struct reader *reader)
+{
+    return reader->end < whole_frames_end(reader->segment);
+}
+
+bool reader_ends_in_loss(const struct reader *reader)
+{
+    return reader->end < reader->segment->end || reader->segment->ends_in_loss;
+}
+
+struct place reader_next_start(const struct reader *reader)
+{
+    uint32_t segment = (uint32_t)(reader->segment - reader->stream->segments.items);
+    return is_at_barrier(reader) ? (struct place){.position = reader->end + FRAME_SIZE, .segment = segment}
+                                 : (struct place){.position = reader->segment->end, .segment = segment + 1};
+}

@@ -1,0 +1,61 @@
+/* Slides a window over one segment of a stream, unpacking formatter frames on the way. */
+#pragma once
+
+#include "capture/stream.h"
+#include "coresight/frames.h"
+
+enum { READ_SIZE = 1 << 15 };
+
+/* A place between two bytes of trace: `skip` bytes into what the frame at `position` holds of the source. In
+ * unframed trace each byte counts as a frame. */
+struct place {
+    uint64_t position;
+    uint32_t segment;
+    uint16_t skip;
+    uint16_t id; /* the formatter's, as that frame begins */
+};
+
+/* The window's bytes from `index` on come from frames that lie back to back from `position`. */
+struct frame_mark {
+    uint64_t position;
+    int32_t index;
+    uint8_t id;
+};
+
+struct reader {
+    const struct stream *stream;
+    const struct segment *segment;
+    enum simd simd;
+    struct window window;
+    uint64_t next, end; /* positions: of the next byte to read, and of the segment's end or a barrier */
+    uint8_t id;
+    uint16_t skip;
+    uint64_t boundary;
+    size_t boundary_index; /* of the first byte from the boundary on; SIZE_MAX until that is read */
+    size_t mark_count;
+    struct frame_mark marks[2 * WINDOW_LOOKAHEAD + READ_SIZE / FRAME_SIZE + 1];
+    _Alignas(64) uint8_t bytes[2 * WINDOW_LOOKAHEAD + READ_SIZE + 64];
+};
+
+void reader_start(struct reader *reader, const struct stream *stream, struct place place, enum simd simd);
+
+/* Has `boundary_index` follow a position that has not been passed yet. */
+void reader_set_boundary(struct reader *reader, uint64_t position);
+
+/* Moves the window on if it is used up. It stays used up only where the data ends. */
+bool reader_fill(struct reader *reader, struct error *error);
+
+static inline bool reader_is_used_up(const struct reader *reader)
+{
+    return reader->window.at >= reader->window.limit;
+}
+
+/* The place after the window's byte at `index`. */
+struct place reader_place_after(const struct reader *reader, size_t index);
+
+/* The file offset of the window's byte at `index`, or of its frame. */
+uint64_t reader_file_offset(const struct reader *reader, size_t index);
+
+/* Where the data has ended: whether trace was lost there, and where it goes on. */
+bool reader_ends_in_loss(const struct reader *reader);
+struct place reader_next_start(const struct reader *reader);

@@ -1,0 +1,175 @@
+#include "decode/render.h"
+
+#include "base/workers.h"
+#include "decode/flow_reader.h"
+#include "decode/schedule.h"
+
+enum {
+    PIECE_SIZE = 1 << 16,
+    PIECES_PER_WORKER = 2,
+    WRITE_SIZE = 1 << 17,
+    HELD_OUTPUT_SIZE = 1 << 26, /* of all pieces together */
+    /* One run's text is bounded, but long; small batches keep the buffers small. */
+    BATCH_RUNS = 256,
+};
+
+struct job {
+    const struct capture *capture;
+    const struct decode_options *options;
+    const struct renderer *renderer;
+    int descriptor;
+    struct schedule schedule;
+};
+
+struct worker {
+    struct job *job;
+    struct engine engine;
+    struct joiner joiner;
+    void *render_state;
+    struct decoder *decoder, *spare;
+    struct buffer output;
+    struct flow_batch batch;
+};
+
+static bool flush(struct worker *worker, struct buffer *output)
+{
+    return buffer_drain(output, worker->job->descriptor, &worker->engine.error);
+}
+
+/* Renders until the output is worth writing, and the decoder holds nothing that emptying the graph would
+ * lose. */
+static enum decoder_result render_some(struct worker *worker, struct decoder *decoder, struct buffer *output,
+                                       struct gap_log *gaps)
+{
+    struct flow_batch *batch = &worker->batch;
+    enum decoder_result result = DECODER_GOES_ON;
+    for (size_t enough = output->size + WRITE_SIZE;
+         result == DECODER_GOES_ON && (output->size < enough || decoder->after_gap);) {
+        result = decoder_next(decoder, batch, BATCH_RUNS);
+        worker->job->renderer->render(worker->render_state, batch, output);
+        if (output->failed || (batch->event.kind == FLOW_GAP && !gap_log_add(gaps, &batch->event.gap))) {
+            error_set(&worker->engine.error, "out of memory");
+            return DECODER_FAILED;
+        }
+    }
+    return result;
+}
+
+static bool keep_piece(void *worker, struct piece *piece)
+{
+    return flush(worker, &piece->output);
+}
+
+static bool discard_piece(void *worker, struct piece *piece)
+{
+    (void)worker, (void)piece;
+    return true;
+}
+
+static bool decode_from(void *owner, const struct stream *stream, struct seam *seam, uint64_t limit)
+{
+    struct worker *worker = owner;
+    enum decoder_result result =
+        decoder_resume(worker->spare, stream, seam, limit) ? DECODER_GOES_ON : DECODER_FAILED;
+    while (result == DECODER_GOES_ON) {
+        result = render_some(worker, worker->spare, &worker->output, worker->job->schedule.gaps);
+        if (!flush(worker, &worker->output))
+            return false;
+    }
+    if (result == DECODER_STOPPED)
+        decoder_save(worker->spare, seam);
+    return result == DECODER_STOPPED;
+}
+
+/* Holds the piece's text until its turn comes, and from then on writes as it goes. */
+static bool render_piece(struct worker *worker, struct piece *piece)
+{
+    struct schedule *schedule = &worker->job->schedule;
+    enum decoder_result result;
+    while ((result = render_some(worker, worker->decoder, &piece->output, &piece->gaps)) == DECODER_GOES_ON) {
+        if (schedule->has_failed)
+            return true;
+        if (!schedule_is_turn(schedule, piece, piece->output.size > HELD_OUTPUT_SIZE / schedule->slot_count))
+            continue;
+        if (!schedule_settle(schedule, piece, &worker->joiner))
+            return false;
+        if (!piece->is_settled) {
+            piece->has_result = false;
+            return true;
+        }
+        if (!flush(worker, &piece->output))
+            return false;
+    }
+    if (result == DECODER_STOPPED)
+        decoder_save(worker->decoder, &piece->last);
+    return result == DECODER_STOPPED;
+}
+
+static bool render_pieces(struct worker *worker)
+{
+    struct schedule *schedule = &worker->job->schedule;
+    if (!(worker->decoder = decoder_open(&worker->engine)) ||
+        !(worker->spare = decoder_open(&worker->engine)))
+        return false;
+    for (struct piece *piece; (piece = schedule_take(schedule, NULL));) {
+        if (!schedule_begin(schedule, piece, worker->decoder, &worker->joiner))
+            continue;
+        if (!render_piece(worker, piece))
+            return false;
+        schedule_finish(schedule, piece, &worker->joiner);
+    }
+    return true;
+}
+
+static void work(void *context, unsigned index)
+{
+    (void)index;
+    struct job *job = context;
+    struct worker worker = {
+        .job = job,
+        .engine = engine_make(job->capture, job->options, job->renderer->detail),
+        .joiner = {&worker.engine, &worker, keep_piece, discard_piece, decode_from},
+        .render_state = job->renderer->open(job->renderer->owner),
+    };
+    if (!(worker.render_state ? render_pieces(&worker) : FAIL_MEMORY(&worker.engine.error)))
+        schedule_fail(&job->schedule, &worker.engine.error);
+    if (worker.render_state)
+        job->renderer->close(worker.render_state);
+    free(worker.decoder);
+    free(worker.spare);
+    buffer_free(&worker.output);
+    engine_free(&worker.engine);
+}
+
+bool render_streams(const struct capture *capture, const struct decode_options *options,
+                    const struct renderer *renderer, int descriptor, struct gap_log *gaps,
+                    struct error *error)
+{
+    struct job job = {.capture = capture, .options = options, .renderer = renderer, .descriptor = descriptor};
+    bool ok = schedule_open(&job.schedule, capture, options, PIECE_SIZE, PIECES_PER_WORKER, gaps, error);
+    if (ok)
+        workers_run(job.schedule.worker_count, work, &job);
+    schedule_close(&job.schedule);
+    return ok && !job.schedule.has_failed;
+}
+
+bool render_merged(const struct capture *capture, const struct decode_options *options,
+                   const struct renderer *renderer, int descriptor, struct gap_log *gaps, struct error *error)
+{
+    AUTO(flow_reader_close_at)
+    struct flow_reader *reader =
+        flow_reader_open(capture, options, renderer->detail, FLOW_BY_TIME, gaps, error);
+    AUTO(buffer_free) struct buffer output = {0};
+    if (!reader)
+        return false;
+    void *state = renderer->open(renderer->owner);
+    if (!state)
+        return FAIL_MEMORY(error);
+    bool ok = true;
+    for (const struct flow_batch *batch; ok && (batch = flow_reader_next(reader));) {
+        renderer->render(state, batch, &output);
+        ok = output.size < WRITE_SIZE || buffer_drain(&output, descriptor, error);
+    }
+    renderer->close(state);
+    return ok && buffer_drain(&output, descriptor, error) && flow_reader_succeeded(reader, error);
+}

@@ -1,0 +1,80 @@
+#include "decode/options.h"
+
+static bool has_text(struct text_list list, const char *text)
+{
+    for (size_t i = 0; i < list.count; i++)
+        if (strcmp(list.items[i], text) == 0)
+            return true;
+    return list.count == 0;
+}
+
+static bool has_id(struct id_list list, int64_t id)
+{
+    for (size_t i = 0; i < list.count; i++)
+        if (id >= 0 && list.items[i] == (uint64_t)id)
+            return true;
+    return list.count == 0;
+}
+
+bool selection_has_stream(const struct selection *selection, const struct stream *stream)
+{
+    return !stream->skip_reason && has_text(selection->streams, stream->name);
+}
+
+bool selection_has_thread(const struct selection *selection, const struct whereabouts *where)
+{
+    return has_id(selection->tids, where->tid) &&
+           has_id(selection->pids, where->task ? where->task->pid : -1) &&
+           has_text(selection->thread_names, where->task ? where->task->name : "");
+}
+
+static bool check_stream_name(const struct capture *capture, const char *name, struct error *error)
+{
+    AUTO(buffer_free) struct buffer names = {0};
+    VEC_EACH (stream, &capture->streams) {
+        if (strcmp((*stream)->name, name) == 0)
+            return !(*stream)->skip_reason ||
+                   FAIL(error, "%s cannot be decoded: %s", name, (*stream)->skip_reason);
+        buffer_printf(&names, " %s", (*stream)->name);
+    }
+    return FAIL(error, "%s has no stream '%s'; it has:%s", capture->path, name,
+                names.size ? buffer_text(&names) : " none");
+}
+
+/* Without sideband, only decoding can tell. */
+static bool may_have_thread(const struct selection *selection, const struct sideband *sideband)
+{
+    VEC_EACH (history, &sideband->tids)
+        VEC_EACH (task, &history->tasks)
+            if (selection_has_thread(selection, &(struct whereabouts){.task = task, .tid = task->tid}))
+                return true;
+    return !selection->pids.count && !selection->thread_names.count &&
+           (!selection->tids.count || !sideband->tids.count);
+}
+
+bool selection_check(const struct selection *selection, const struct capture *capture, struct error *error)
+{
+    for (size_t i = 0; i < selection->streams.count; i++)
+        if (!check_stream_name(capture, selection->streams.items[i], error))
+            return false;
+    const struct stream *skipped = NULL;
+    bool has_trace = false, has_clock = false;
+    VEC_EACH (stream, &capture->streams) {
+        skipped = (*stream)->skip_reason && !skipped ? *stream : skipped;
+        if (selection_has_stream(selection, *stream) && stream_size(*stream)) {
+            has_trace = true;
+            has_clock |= (*stream)->has_clock;
+        }
+    }
+    if (!has_trace && skipped && !selection->streams.count)
+        return FAIL(error, "%s has no trace that can be decoded; %s: %s", capture->path, skipped->name,
+                    skipped->skip_reason);
+    if (!has_trace)
+        return FAIL(error, "%s holds no trace data%s", capture->path,
+                    selection->streams.count ? " in that stream"
+                                             : ": tracing was set up, but nothing was saved");
+    if (selection_has_window(selection) && !has_clock)
+        return FAIL(error, "%s was recorded without timestamps, so no time can be selected", capture->path);
+    return may_have_thread(selection, &capture->sideband) ||
+           FAIL(error, "%s has no thread that fits the selection", capture->path);
+}

@@ -1,0 +1,16 @@
+/* Finds the part of a stream that a time window touches, by probing. It trusts the stream's time to rise. */
+#pragma once
+
+#include "decode/decoder.h"
+
+/* From the first seam at or after `start`, to the first at or after `limit`. */
+struct stream_range {
+    const struct stream *stream;
+    uint64_t start, limit;
+};
+
+typedef VEC(struct stream_range) stream_ranges;
+
+/* The ranges to decode, one for each selected stream. */
+bool find_stream_ranges(const struct capture *capture, const struct decode_options *options,
+                        stream_ranges *ranges, struct error *error);

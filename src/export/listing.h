@@ -1,0 +1,18 @@
+/* Lists what ran, a record a line. The text of a run is made once, and copied each time that the run recurs.
+ */
+#pragma once
+
+#include "decode/gap_log.h"
+#include "decode/options.h"
+#include "export/listing_fields.h"
+
+struct listing {
+    enum listing_kind kind;
+    struct fields fields;
+    bool is_merged;          /* by time, rather than stream after stream */
+    atomic_bool has_records; /* set by writing */
+};
+
+bool listing_write(struct listing *listing, const struct capture *capture,
+                   const struct decode_options *options, int descriptor, struct gap_log *gaps,
+                   struct error *error);

@@ -1,0 +1,14 @@
+/* The totals of a capture and its gaps, for people or as JSON. */
+#pragma once
+
+#include "analysis/tally.h"
+
+struct stats {
+    const struct capture *capture;
+    const struct selection *selection;
+    const struct tally *tally;
+    struct count_totals totals;
+};
+
+bool stats_write_text(const struct stats *stats, int descriptor, struct error *error);
+bool stats_write_json(const struct stats *stats, int descriptor, struct error *error);
