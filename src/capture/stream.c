@@ -12,7 +12,7 @@ struct source source_of_etm(const struct etm_config *config)
 {
     static const char *const names[] = {"etm3", "ptm", "etm4", "ete"};
     return (struct source){.protocol = names[config->family],
-                           .frontend = &etm4_frontend,
+                           .frontend = etm_is_v4_or_later(config) ? &etm4_frontend : &etm3_frontend,
                            .config.etm = *config,
                            .trace_id = etm_trace_id(config)};
 }

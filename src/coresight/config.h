@@ -33,13 +33,23 @@ enum {
     TRCCONFIGR_VMID_IS_CONTEXT_ID = 1 << 15,
     TRCCONFIGR_DATA = 3 << 16,
 
-    ETMCR_DATA = 3 << 2,
+    ETMCR_DATA_VALUES = 1 << 2,
+    ETMCR_DATA_ADDRESSES = 1 << 3,
+    ETMCR_DATA = ETMCR_DATA_VALUES | ETMCR_DATA_ADDRESSES,
     ETMCR_BRANCH_BROADCAST = 1 << 8,
     ETMCR_CYCLE_COUNTS = 1 << 12,
     ETMCR_CONTEXT_ID = 3 << 14,
     ETMCR_DATA_ONLY = 1 << 20,
     ETMCR_TIMESTAMPS = 1 << 28,
     ETMCR_RETURN_STACK = 1 << 29,
+
+    ETMCCER_BARRIERS_ARE_WAYPOINTS = 1 << 24,
+    ETMCCER_VIRTUALIZATION = 1 << 26,
+    ETMCCER_BINARY_TIME = 1 << 28,
+    ETMCCER_64_BIT_TIME = 1 << 29,
+
+    ETMIDR_SECURITY = 1 << 19,
+    ETMIDR_SHORT_EXCEPTIONS = 1 << 20,
 };
 
 struct etm_config {
@@ -61,9 +71,13 @@ static inline bool etm_is_v4_or_later(const struct etm_config *config)
     return config->family >= ETM_V4;
 }
 
-/* Only M-profile units have 32-bit addresses and no context ID. */
+/* Only M-profile units have 32-bit addresses and no context ID, or in ETMv3 have short exception packets
+ * and no secure state. */
 static inline bool etm_looks_m_profile(const struct etm_config *config)
 {
+    if (config->family == ETM_V3)
+        return (config->registers[ETMIDR] & (ETMIDR_SHORT_EXCEPTIONS | ETMIDR_SECURITY)) ==
+               ETMIDR_SHORT_EXCEPTIONS;
     return config->family == ETM_V4 && (config->registers[TRCIDR2] & 0x3ff) == 4;
 }
 

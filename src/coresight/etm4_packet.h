@@ -1,7 +1,7 @@
 /* The packets of ETMv4's instruction trace, and of ETE, which extends it. */
 #pragma once
 
-#include "base/buffer.h"
+#include "coresight/atoms.h"
 #include "coresight/config.h"
 
 enum etm4_kind {
@@ -48,11 +48,6 @@ enum {
     ETM4_CONTEXT_HAS_ID = 1 << 7,
 };
 
-/* Outcomes, the oldest in the highest bit. */
-struct atoms {
-    uint32_t bits, count;
-};
-
 struct etm4_packet {
     enum etm4_kind kind;
     unsigned size;
@@ -85,4 +80,3 @@ void etm4_read_packet(struct etm4_packet_context *context, const struct etm_conf
 
 const char *etm4_kind_name(enum etm4_kind kind);
 void etm4_describe_payload(const struct etm4_packet *packet, struct buffer *text);
-void atoms_describe(struct atoms atoms, struct buffer *text);

@@ -37,12 +37,6 @@ const char *etm4_kind_name(enum etm4_kind kind)
     return names[kind];
 }
 
-void atoms_describe(struct atoms atoms, struct buffer *text)
-{
-    for (unsigned i = atoms.count; i-- > 0;)
-        buffer_add_byte(text, atoms.bits >> i & 1 ? 'E' : 'N');
-}
-
 void etm4_describe_payload(const struct etm4_packet *packet, struct buffer *text)
 {
     if (packet->kind <= ETM4_CUT)

@@ -4,4 +4,5 @@
 #include "coresight/config.h"
 #include "flow/frontend.h"
 
+extern const struct frontend etm3_frontend; /* PTM too */
 extern const struct frontend etm4_frontend; /* ETE too */

@@ -179,7 +179,7 @@ static bool find_following_target(struct walk *walk)
 {
     bool goes_on = walk->bit_count || walk->op == STEP_UNTIL || walk->op == STEP_SOURCE ||
                    walk->op == STEP_THROUGH || walk->op == STEP_SKIP;
-    if (goes_on && walk->rules->returns == RETURNS_IMPLIED)
+    if ((goes_on || walk->op == STEP_JUMP) && walk->rules->returns == RETURNS_IMPLIED)
         return pop_return(walk);
     if (goes_on) {
         lose(walk, GAP_NO_ADDRESS);
