@@ -76,6 +76,38 @@ bool counts_absorb(struct counts *counts, struct counts *more)
     return true;
 }
 
+struct counts counts_of_image(const struct counts *counts, uint32_t image_id)
+{
+    uint64_t before = code_key(image_id, 0) - 1, last = code_key(image_id, UINT64_MAX);
+    size_t block = VEC_COUNT_UP_TO(&counts->blocks, start, before);
+    size_t edge = VEC_COUNT_UP_TO(&counts->edges, from, before);
+    struct counts part = {.blocks.count = VEC_COUNT_UP_TO(&counts->blocks, start, last) - block,
+                          .edges.count = VEC_COUNT_UP_TO(&counts->edges, from, last) - edge};
+    part.blocks.items = part.blocks.count ? counts->blocks.items + block : NULL;
+    part.edges.items = part.edges.count ? counts->edges.items + edge : NULL;
+    return part;
+}
+
+static bool renumber(uint64_t *key, const uint32_t *new_ids)
+{
+    uint64_t old = *key;
+    *key = code_key(new_ids[code_key_image(old)], code_key_offset(old));
+    return *key != old;
+}
+
+void counts_renumber(struct counts *counts, const uint32_t *new_ids)
+{
+    bool changed = false;
+    VEC_EACH (block, &counts->blocks)
+        changed |= renumber(&block->start, new_ids);
+    VEC_EACH (edge, &counts->edges) {
+        changed |= renumber(&edge->from, new_ids);
+        changed |= renumber(&edge->to, new_ids);
+    }
+    if (changed)
+        counts_normalise(counts);
+}
+
 /* Blocks come in order and are short, so a ring of the last few hundred offsets remembers all that can recur.
  */
 static uint64_t count_distinct(const struct counts *counts)

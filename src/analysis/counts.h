@@ -45,6 +45,11 @@ struct counts {
     VEC(struct edge_count) edges;
 };
 
+static inline uint64_t block_count_last(const struct block_count *block)
+{
+    return block->start + (highest_bit(block->starts) << isa_alignment_shift(block->isa));
+}
+
 struct count_totals {
     uint64_t instructions, distinct_instructions, branches, calls;
 };
@@ -54,6 +59,12 @@ void counts_normalise(struct counts *counts);
 
 /* Moves normalised counts into others; false if memory ran out. */
 bool counts_absorb(struct counts *counts, struct counts *more);
+
+/* The blocks of one image and the edges that leave them, borrowed from normalised counts. */
+struct counts counts_of_image(const struct counts *counts, uint32_t image_id);
+
+/* Puts new_ids[id] in place of each image id, and normalises again. */
+void counts_renumber(struct counts *counts, const uint32_t *new_ids);
 
 struct count_totals counts_totals(const struct counts *counts);
 void counts_free(struct counts *counts);

@@ -128,25 +128,29 @@ void input_close(struct input *input)
     *input = (struct input){0};
 }
 
-static void name_missing_code(const struct capture *capture, const struct gap_log *gaps)
+static void name_missing_code(const struct images *images, const struct gap_log *gaps, const char *if_found)
 {
-    VEC_EACH (entry, &capture->images.all) {
+    VEC_EACH (entry, &images->all) {
         struct image *image = *entry;
         uint64_t count = map_get(&gaps->missing_by_image, image->id);
         if (count)
             tell_user("    %s in %s: %s", number_grouped(count).text, image->name,
-                      image_binary(image) ? "the file is shorter than its mapping" : image->problem);
+                      image_binary(image) ? if_found : image->problem);
     }
     if (map_get(&gaps->missing_by_image, 0))
         tell_user("    %s at addresses where no file is known to be mapped",
                   number_grouped(map_get(&gaps->missing_by_image, 0)).text);
 }
 
-int input_finish(const struct input *input, const struct gap_log *gaps)
+void input_tell_skipped_streams(const struct input *input)
 {
     VEC_EACH (stream, &input->capture->streams)
         if ((*stream)->skip_reason && !input->decode.selection.streams.count)
             tell_user("skipped %s: %s", (*stream)->name, (*stream)->skip_reason);
+}
+
+void input_tell_gaps(const struct images *images, const struct gap_log *gaps, const char *if_found)
+{
     if (gaps->total)
         tell_user("the result has %s gap%s:", number_grouped(gaps->total).text, gaps->total == 1 ? "" : "s");
     for (enum gap_cause cause = 0; cause < GAP_CAUSE_COUNT; cause++) {
@@ -154,8 +158,14 @@ int input_finish(const struct input *input, const struct gap_log *gaps)
             tell_user("  %s: %s; %s", number_grouped(gaps->by_cause[cause]).text, gap_cause_text(cause),
                       gap_cause_remedy(cause));
         if (cause == GAP_NO_CODE)
-            name_missing_code(input->capture, gaps);
+            name_missing_code(images, gaps, if_found);
     }
+}
+
+int input_finish(const struct input *input, const struct gap_log *gaps)
+{
+    input_tell_skipped_streams(input);
+    input_tell_gaps(&input->capture->images, gaps, "the file is shorter than its mapping");
     return input->is_strict && (gaps->total || input->capture->is_incomplete) ? STATUS_GAPS : STATUS_OK;
 }
 

@@ -34,5 +34,9 @@ void input_close(struct input *input);
 /* Sums up the gaps with what would close them, and returns the exit status of a command that has a result. */
 int input_finish(const struct input *input, const struct gap_log *gaps);
 
+/* The parts of input_finish. `if_found` is said of a binary that lacked code although it can be found. */
+void input_tell_skipped_streams(const struct input *input);
+void input_tell_gaps(const struct images *images, const struct gap_log *gaps, const char *if_found);
+
 /* Says why a result has nothing in it. */
 void input_explain_emptiness(const struct input *input, const struct gap_log *gaps);

@@ -26,6 +26,19 @@ static struct image *add_image(struct images *images, const char *name, const st
     return NULL;
 }
 
+struct image *images_add(struct images *images, const char *name, const struct build_id *build_id,
+                         struct error *error)
+{
+    if (images->all.count == MAX_IMAGES) {
+        error_set(error, "the capture names more than %d binaries", MAX_IMAGES);
+        return NULL;
+    }
+    struct image *image = add_image(images, name, build_id);
+    if (!image)
+        error_set(error, "out of memory");
+    return image;
+}
+
 /* Leaves in `key` the first one that is free, if there is no such image. */
 static struct image *look_up(const struct images *images, const char *name, const struct build_id *build_id,
                              uint64_t *key)
@@ -52,17 +65,8 @@ struct image *images_intern(struct images *images, const char *name, const struc
     struct image *image = look_up(images, name, &id, &key);
     if (image)
         return image;
-    if (images->all.count == MAX_IMAGES) {
-        error_set(error, "the capture names more than %d binaries", MAX_IMAGES);
-        return NULL;
-    }
-    uint64_t *known = map_at(&images->by_name, key);
-    image = known ? add_image(images, name, &id) : NULL;
-    if (image)
-        *known = image->id;
-    else
-        error_set(error, "out of memory");
-    return image;
+    image = images_add(images, name, &id, error);
+    return image && (map_add(&images->by_name, key, image->id) || FAIL_MEMORY(error)) ? image : NULL;
 }
 
 struct image *images_intern_local(struct images *images, const char *path, struct error *error)
@@ -107,6 +111,17 @@ const struct binary *image_binary(struct image *image)
 {
     run_once(image, &image->tried_binary, load_binary);
     return image->binary;
+}
+
+void image_set_binary(struct image *image, struct binary *binary, const char *problem)
+{
+    binary_close(image->binary);
+    free(image->problem);
+    symbols_free(&image->symbols);
+    image->binary = binary;
+    image->problem = binary ? NULL : strdup(problem);
+    image->tried_binary = true;
+    image->tried_symbols = false;
 }
 
 static void load_symbols(struct image *image)

@@ -37,6 +37,9 @@ struct images {
 /* The image with that name and build id (which may be NULL), added if it is new. */
 struct image *images_intern(struct images *images, const char *name, const struct build_id *build_id,
                             struct error *error);
+/* A new image, which those by name do not find. */
+struct image *images_add(struct images *images, const char *name, const struct build_id *build_id,
+                         struct error *error);
 struct image *images_find(const struct images *images, const char *name, const struct build_id *build_id);
 struct image *images_intern_local(struct images *images, const char *path, struct error *error);
 void images_free(struct images *images);
@@ -48,6 +51,9 @@ static inline struct image *images_get(const struct images *images, uint32_t id)
 
 /* The file behind an image, or NULL with the reason in `problem`. */
 const struct binary *image_binary(struct image *image);
+
+/* Gives an image the file that it takes over, or NULL and why, in place of a search. For one thread only. */
+void image_set_binary(struct image *image, struct binary *binary, const char *problem);
 
 /* The symbol that covers a file offset, or NULL; `within` gets the distance from its start. */
 const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within);

@@ -1,0 +1,189 @@
+#include "cli/merged_input.h"
+
+#include "analysis/counts_file.h"
+#include "base/number.h"
+
+#include <unistd.h>
+
+typedef VEC(char *) path_list;
+
+static void path_list_free(path_list *paths)
+{
+    VEC_EACH (path, paths)
+        free(*path);
+    VEC_FREE(paths);
+}
+
+static bool add_path(path_list *paths, const char *path, struct error *error)
+{
+    char *copy = VEC_RESERVE(paths, 1) ? strdup(path) : NULL;
+    return (copy && VEC_PUSH(paths, copy)) || FAIL_MEMORY(error);
+}
+
+static char *trim(char *line)
+{
+    line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    line += strspn(line, " \t");
+    for (char *end = line + strlen(line); end > line && strchr(" \t", end[-1]);)
+        *--end = 0;
+    return line;
+}
+
+static bool add_lines(path_list *paths, FILE *list, const char *name, struct error *error)
+{
+    AUTO_FREE char *text = NULL;
+    size_t room = 0;
+    ssize_t length = getdelim(&text, &room, 0, list);
+    if (ferror(list))
+        return FAIL_ERRNO(error, "%s", name);
+    if (length > 0 && !text[length - 1])
+        return FAIL(error, "%s is no list of inputs: it should be UTF-8 text with a path on each line", name);
+    for (char *rest = length > 0 ? text : NULL, *line; (line = strsep(&rest, "\r\n"));) {
+        line = trim(line);
+        if (*line && *line != '#' && !add_path(paths, line, error))
+            return false;
+    }
+    return true;
+}
+
+/* A list may be a pipe, as in @<(find ...). */
+static bool add_operand(path_list *paths, const char *operand, struct error *error)
+{
+    if (operand[0] != '@' || access(operand, F_OK) == 0)
+        return add_path(paths, operand, error);
+    const char *name = operand + 1;
+    FILE *list = strcmp(name, "-") == 0 ? stdin : fopen(name, "re");
+    if (!list)
+        return FAIL_ERRNO(error, "%s", name);
+    bool ok = add_lines(paths, list, name, error);
+    if (list != stdin)
+        fclose(list);
+    return ok;
+}
+
+static bool list_paths(path_list *paths, const struct invocation *call, struct error *error)
+{
+    const char *option = call->input->path;
+    if ((option || !call->operands.count) && !add_operand(paths, option ? option : "perf.data", error))
+        return false;
+    VEC_EACH (operand, &call->operands)
+        if (!add_operand(paths, *operand, error))
+            return false;
+    return paths->count || FAIL(error, "the list names no input");
+}
+
+bool path_holds_counts(const char *path)
+{
+    struct error ignored;
+    char magic[sizeof COUNTS_FILE_MAGIC - 1];
+    AUTO(file_close_at) struct file *file = file_open(path, &ignored);
+    return file && file_read(file, 0, magic, sizeof magic, &ignored) &&
+           memcmp(magic, COUNTS_FILE_MAGIC, sizeof magic) == 0;
+}
+
+static bool add_counts_file(struct merged_input *input, const char *path, struct error *error)
+{
+    if (input->has_selection)
+        return FAIL(error, "%s holds only counts, with no streams, threads or times to select by", path);
+    AUTO(file_close_at) struct file *file = file_open(path, error);
+    AUTO(buffer_free) struct buffer bytes = {0};
+    return file && file_read_into(file, 0, file->size, &bytes, error) &&
+           counts_file_read(&input->set, bytes.bytes, bytes.size, error);
+}
+
+static int add_capture(struct merged_input *merged, const struct input_options *options, const char *path,
+                       struct error *error)
+{
+    AUTO(input_close) struct input input = {0};
+    AUTO(tally_free) struct tally tally = {0};
+    int status = input_open_path(&input, options, path, error);
+    if (status != STATUS_OK)
+        return status;
+    if (!tally_capture(&tally, input.capture, &input.decode, error))
+        return STATUS_FAILED;
+    input_tell_skipped_streams(&input);
+    return count_set_add_tally(&merged->set, input.capture, &tally, error) ? STATUS_OK : STATUS_FAILED;
+}
+
+static int add_input(struct merged_input *input, const struct input_options *options, const char *path,
+                     struct error *error)
+{
+    int status = !path_holds_counts(path)              ? add_capture(input, options, path, error)
+                 : add_counts_file(input, path, error) ? STATUS_OK
+                                                       : STATUS_FAILED;
+    if (status == STATUS_FAILED && strncmp(error->message, path, strlen(path)) != 0)
+        error_prefix(error, "%s", path);
+    return status;
+}
+
+/* The binaries of a counts file may be among those that the options name. */
+static bool offer_file(struct count_set *set, const char *given, struct error *error)
+{
+    const char *at = access(given, F_OK) == 0 ? NULL : strrchr(given, '@');
+    AUTO_FREE char *path = strndup(given, at ? (size_t)(at - given) : strlen(given));
+    struct image *image;
+    return path ? count_set_offer_file(set, path, &image, error) : FAIL_MEMORY(error);
+}
+
+static bool offer_given_files(struct count_set *set, const struct input_options *options, struct error *error)
+{
+    VEC_EACH (given, &options->images)
+        if (!offer_file(set, *given, error))
+            return false;
+    return !options->vmlinux || offer_file(set, options->vmlinux, error);
+}
+
+int merged_input_open(struct merged_input *input, const struct invocation *call, struct error *error)
+{
+    const struct input_options *options = call->input;
+    input->is_strict = options->is_strict;
+    input->has_selection = options->streams.count || options->pids.count || options->tids.count ||
+                           options->thread_names.count || options->window;
+    AUTO(path_list_free) path_list paths = {0};
+    if (!list_paths(&paths, call, error))
+        return STATUS_FAILED;
+    VEC_EACH (tree, &options->binaries)
+        if (!finder_add_tree(&input->set.images.finder, *tree, error))
+            return STATUS_FAILED;
+    VEC_EACH (path, &paths) {
+        int status = add_input(input, options, *path, error);
+        if (status == STATUS_USAGE || (status != STATUS_OK && paths.count == 1))
+            return status;
+        if (status != STATUS_OK) {
+            tell_user("skipped %s", error->message);
+            error->message[0] = 0;
+            input->skipped++;
+        }
+    }
+    if (input->skipped == paths.count) {
+        error_set(error, "none of the %zu inputs could be read", paths.count);
+        return STATUS_FAILED;
+    }
+    if (!offer_given_files(&input->set, options, error))
+        return STATUS_FAILED;
+    count_set_check_files(&input->set);
+    return STATUS_OK;
+}
+
+void merged_input_close(struct merged_input *input)
+{
+    count_set_free(&input->set);
+}
+
+int merged_input_finish(const struct merged_input *input)
+{
+    const struct count_set *set = &input->set;
+    input_tell_gaps(&set->images, &set->gaps, "the file was missing or too short when the trace was decoded");
+    if (input->skipped)
+        tell_user("%s input%s skipped", number_grouped(input->skipped).text,
+                  input->skipped == 1 ? " was" : "s were");
+    bool is_whole = !set->gaps.total && !set->incomplete_captures && !input->skipped;
+    return input->is_strict && !is_whole ? STATUS_GAPS : STATUS_OK;
+}
+
+const char *merged_input_emptiness(const struct merged_input *input)
+{
+    return input->set.gaps.total  ? "all of the trace falls in gaps"
+           : input->has_selection ? "nothing in the trace fits the selection"
+                                  : "the capture has no trace of any instruction";
+}
