@@ -1,0 +1,162 @@
+#include "base/output_file.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40, MAX_SPARE_NAMES = 100 };
+
+/* A path in the same folder, to be freed. */
+static char *path_beside(const char *path, const char *name)
+{
+    char *beside;
+    int folder_length = name[0] == '/' ? 0 : (int)(path_file_name(path) - path);
+    return asprintf(&beside, "%.*s%s", folder_length, path, name) < 0 ? NULL : beside;
+}
+
+static bool is_in_proc(const char *path)
+{
+    AUTO_FREE char *folder = path_beside(path, ".");
+    struct statfs system;
+    return folder && statfs(folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+/* Stops at a link in /proc, which stands for an open file rather than for a path. */
+static char *follow_links(const char *path)
+{
+    char *target = strdup(path), link[PATH_MAX];
+    for (int i = 0; target && i < MAX_LINKS && !is_in_proc(target); i++) {
+        ssize_t length = readlink(target, link, sizeof link - 1);
+        if (length < 0)
+            break;
+        link[length] = 0;
+        char *next = path_beside(target, link);
+        free(target);
+        target = next;
+    }
+    return target;
+}
+
+static int open_nameless(const char *target)
+{
+    AUTO_FREE char *folder = path_beside(target, "."), *pattern = path_beside(target, ".unspool-XXXXXX");
+    if (!folder || !pattern)
+        return -1;
+    int descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (descriptor < 0 && (descriptor = mkostemp(pattern, O_CLOEXEC)) >= 0)
+        unlink(pattern);
+    return descriptor;
+}
+
+static int open_path(struct output_file *file, const char *path)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if ((!exists && (errno != ENOENT || !path[0])) || !(file->target = follow_links(path)))
+        return -1;
+    if (!exists || (S_ISREG(status.st_mode) && !is_in_proc(file->target)))
+        return exists && access(path, W_OK) != 0 ? -1 : open_nameless(file->target);
+    free(file->target);
+    file->target = NULL;
+    return open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | (S_ISREG(status.st_mode) ? O_APPEND : 0));
+}
+
+bool output_file_open(struct output_file *file, const char *path, struct error *error)
+{
+    bool is_standard = !path || strcmp(path, "-") == 0;
+    *file = (struct output_file){.name = strdup(is_standard ? "the output" : path)};
+    if (!file->name)
+        return FAIL_MEMORY(error);
+    file->descriptor = is_standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : open_path(file, path);
+    if (file->descriptor >= 0)
+        return true;
+    error_set_errno(error, "cannot write %s", file->name);
+    output_file_close(file);
+    return false;
+}
+
+bool output_file_drain(struct output_file *file, struct buffer *buffer, struct error *error)
+{
+    return buffer_drain(buffer, file->descriptor, error) ||
+           (!buffer->failed && FAIL_ERRNO(error, "cannot write %s", file->name));
+}
+
+/* For file systems that cannot give a name to an open file. */
+static bool copy_to(int descriptor, const char *path)
+{
+    int copy = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (copy < 0)
+        return false;
+    off_t offset = 0;
+    ssize_t count;
+    while ((count = sendfile(copy, descriptor, &offset, INT_MAX / 2)) > 0)
+        continue;
+    if (close(copy) == 0 && count == 0)
+        return true;
+    unlink(path);
+    return false;
+}
+
+static bool give_name(int descriptor, const char *path)
+{
+    char self[32];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", descriptor);
+    return linkat(AT_FDCWD, self, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ||
+           (errno != EEXIST && copy_to(descriptor, path));
+}
+
+static bool move_over(const char *spare, const char *target)
+{
+    struct stat old;
+    if (stat(target, &old) == 0)
+        chmod(spare, old.st_mode & ACCESSPERMS);
+    if (rename(spare, target) == 0)
+        return true;
+    unlink(spare);
+    return false;
+}
+
+/* Only rename replaces a file in one step, so the file first gets a spare name. */
+static bool put_in_place(const struct output_file *file)
+{
+    for (int i = 0; i < MAX_SPARE_NAMES; i++) {
+        char name[48];
+        snprintf(name, sizeof name, ".unspool-%d-%d", getpid(), i);
+        AUTO_FREE char *spare = path_beside(file->target, name);
+        if (spare && give_name(file->descriptor, spare))
+            return move_over(spare, file->target);
+        if (errno != EEXIST)
+            break;
+    }
+    return false;
+}
+
+bool output_file_commit(struct output_file *file, struct error *error)
+{
+    if (!file->target)
+        return true;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    bool ok = put_in_place(file) || FAIL_ERRNO(error, "cannot write %s", file->name);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return ok;
+}
+
+void output_file_close(struct output_file *file)
+{
+    if (file->name && file->descriptor >= 0)
+        close(file->descriptor);
+    free(file->name);
+    free(file->target);
+    *file = (struct output_file){0};
+}

@@ -1,0 +1,26 @@
+/* An output file that appears whole or not at all. It is written with no name, so a failure, a full disk or a
+ * signal leaves nothing behind, and a file that it would have replaced stays as it was.
+ *
+ * What cannot be replaced is written directly: standard output ("-"), a device, a FIFO, /dev/fd/N. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct output_file {
+    int descriptor; /* write to it in any way */
+    char *name;     /* for messages */
+    char *target;   /* the path that it gets, past any symbolic links; NULL if it is written directly */
+};
+
+/* A NULL path is standard output too. */
+bool output_file_open(struct output_file *file, const char *path, struct error *error);
+
+/* Writes a buffer and empties it. */
+bool output_file_drain(struct output_file *file, struct buffer *buffer, struct error *error);
+
+/* Makes the file appear. */
+bool output_file_commit(struct output_file *file, struct error *error);
+
+/* Discards a file that was not committed. A zeroed one can be closed. */
+void output_file_close(struct output_file *file);
