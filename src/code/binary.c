@@ -104,3 +104,10 @@ bool binary_has_code(const struct binary *binary)
     GElf_Shdr text;
     return !binary_section(binary, ".text", &text) || text.sh_type != SHT_NOBITS;
 }
+
+bool binary_has_dwarf(const struct binary *binary)
+{
+    GElf_Shdr info;
+    return (binary_section(binary, ".debug_info", &info) || binary_section(binary, ".zdebug_info", &info)) &&
+           info.sh_type != SHT_NOBITS;
+}

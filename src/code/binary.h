@@ -33,3 +33,4 @@ Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr
 
 /* False for a separate debug file, whose code sections are empty. */
 bool binary_has_code(const struct binary *binary);
+bool binary_has_dwarf(const struct binary *binary);

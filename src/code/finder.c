@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 
+#include <elfutils/libdwelf.h>
 #include <fts.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -10,7 +11,7 @@
 
 struct search {
     const struct build_id *build_id;
-    bool wants_symbols; /* rather than code */
+    bool (*has_wanted)(const struct binary *); /* NULL asks for code */
     struct binary *found;
     struct error *error; /* why the last file that exists was turned down */
 };
@@ -69,13 +70,12 @@ static void build_index(struct finder *finder)
 
 static bool suits(const struct search *search, const struct binary *binary)
 {
-    GElf_Shdr table;
     if (search->build_id->size && !build_id_equal(search->build_id, &binary->build_id))
         return FAIL(search->error, "%s has build id %s, but %s was recorded", binary->path,
                     binary->build_id.size ? build_id_text(&binary->build_id).text : "none",
                     build_id_text(search->build_id).text);
-    if (search->wants_symbols)
-        return binary_section(binary, ".symtab", &table);
+    if (search->has_wanted)
+        return search->has_wanted(binary);
     return binary_has_code(binary) || FAIL(search->error, "%s holds only debug information", binary->path);
 }
 
@@ -133,16 +133,46 @@ struct binary *finder_find(struct finder *finder, const char *name, const struct
     return search.found;
 }
 
-struct binary *finder_find_debug_file(struct finder *finder, const struct binary *binary)
+/* The places where GDB looks for the name in .gnu_debuglink. */
+static void try_debug_link(struct search *search, const struct binary *binary)
 {
-    GElf_Shdr table;
-    if (!binary->build_id.size || binary_section(binary, ".symtab", &table))
+    GElf_Word checksum;
+    const char *name = dwelf_elf_gnu_debuglink(binary->elf, &checksum);
+    int folder_length = (int)(path_file_name(binary->path) - binary->path);
+    if (!name)
+        return;
+    try_path(search, "%.*s%s", folder_length, binary->path, name);
+    try_path(search, "%.*s.debug/%s", folder_length, binary->path, name);
+    try_path(search, "/usr/lib/debug/%.*s%s", folder_length, binary->path, name);
+}
+
+static struct binary *find_companion(struct finder *finder, const struct binary *binary,
+                                     bool (*has_wanted)(const struct binary *))
+{
+    if (!binary->build_id.size || has_wanted(binary))
         return NULL;
     struct error ignored;
-    struct search search = {.build_id = &binary->build_id, .wants_symbols = true, .error = &ignored};
+    struct search search = {.build_id = &binary->build_id, .has_wanted = has_wanted, .error = &ignored};
     try_build_id_links(&search, "/usr/lib/debug", "");
     try_build_id_links(&search, getenv("HOME"), "/.debug");
     try_path(&search, "%s.debug", binary->path);
+    try_debug_link(&search, binary);
     try_trees(&search, finder, binary->path);
     return search.found;
+}
+
+static bool has_symbol_table(const struct binary *binary)
+{
+    GElf_Shdr table;
+    return binary_section(binary, ".symtab", &table);
+}
+
+struct binary *finder_find_debug_file(struct finder *finder, const struct binary *binary)
+{
+    return find_companion(finder, binary, has_symbol_table);
+}
+
+struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary)
+{
+    return find_companion(finder, binary, binary_has_dwarf);
 }

@@ -26,3 +26,6 @@ struct binary *finder_find(struct finder *finder, const char *name, const struct
 
 /* The file that holds the symbols and DWARF stripped from a binary, or NULL. */
 struct binary *finder_find_debug_file(struct finder *finder, const struct binary *binary);
+
+/* The same, for a binary that may have kept its symbols and lost only its DWARF. */
+struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary);

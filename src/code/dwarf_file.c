@@ -1,0 +1,131 @@
+#include "code/dwarf_file.h"
+
+#include "base/file.h"
+
+static bool find_sections(struct dwarf_file *file, struct error *error)
+{
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->binary->elf, section));)
+        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR) &&
+            !VEC_PUSH(&file->code, (struct address_range){header.sh_addr, header.sh_addr + header.sh_size}))
+            return FAIL_MEMORY(error);
+    Elf_Scn *programs = binary_section(file->binary, ".debug_line", &header);
+    file->line_programs =
+        elf_getdata(programs ? programs : binary_section(file->binary, ".zdebug_line", &header), NULL);
+    if (programs && (header.sh_flags & SHF_COMPRESSED))
+        return FAIL(error, "%s: libdw cannot decompress its DWARF; objcopy --decompress-debug-sections can",
+                    file->binary->path);
+    return (file->line_programs && file->line_programs->d_buf) ||
+           FAIL(error, "%s: its DWARF has no line table", file->binary->path);
+}
+
+bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struct binary *binary,
+                     struct error *error)
+{
+    if (binary->elf && binary->header.e_type == ET_REL)
+        return FAIL(error, "%s is not linked, so its line information has no addresses", binary->path);
+    error_set(error,
+              "%s has no line information: build it with -g, or name its debug file's folder with "
+              "--binaries",
+              binary->path);
+    file->binary =
+        binary_has_dwarf(binary) ? binary_open(binary->path, error) : finder_find_dwarf_file(finder, binary);
+    if (!file->binary)
+        return false;
+    file->dwarf = dwarf_begin_elf(file->binary->elf, DWARF_C_READ, NULL);
+    if (!file->dwarf)
+        return FAIL(error, "%s: cannot read its DWARF: %s", file->binary->path, dwarf_errmsg(-1));
+    return find_sections(file, error);
+}
+
+void dwarf_file_close(struct dwarf_file *file)
+{
+    dwarf_end(file->dwarf);
+    binary_close(file->binary);
+    VEC_EACH (path, &file->paths)
+        free(*path);
+    VEC_FREE(&file->paths);
+    VEC_FREE(&file->code);
+    map_free(&file->path_by_spelling);
+    map_free(&file->path_by_text);
+}
+
+bool dwarf_file_has_code_at(const struct dwarf_file *file, uint64_t address)
+{
+    VEC_EACH (range, &file->code)
+        if (address >= range->start && address < range->end)
+            return true;
+    return false;
+}
+
+bool dwarf_file_next_range(const struct dwarf_file *file, Dwarf_Die *entry, struct range_walk *walk)
+{
+    while ((walk->next = dwarf_ranges(entry, walk->next, &walk->base, &walk->start, &walk->end)) > 0)
+        if (walk->start < walk->end && dwarf_file_has_code_at(file, walk->start))
+            return true;
+    return false;
+}
+
+/* Drops "." and "folder/..", in place, so that units which reach a header by different ways agree. */
+static void simplify_path(char *path)
+{
+    char *first = path + (path[0] == '/'), *floor = first, *out = first;
+    for (const char *in = first; *in; in += strspn(in, "/")) {
+        size_t length = strcspn(in, "/");
+        bool goes_up = length == 2 && in[0] == '.' && in[1] == '.';
+        if (goes_up && out > floor) {
+            while (out > floor && *--out != '/')
+                continue;
+        } else if (length > 1 || (length && in[0] != '.')) {
+            if (out > first)
+                *out++ = '/';
+            memmove(out, in, length);
+            out += length;
+            floor = goes_up ? out : floor;
+        }
+        in += length;
+    }
+    *out = 0;
+}
+
+/* Takes the path over. Returns 1 + its index, or 0 if memory ran out. */
+static uint64_t intern(struct dwarf_file *file, char *path)
+{
+    uint64_t key = map_key_of_string(path), known;
+    while ((known = map_get(&file->path_by_text, key)) && strcmp(file->paths.items[known - 1], path) != 0)
+        key++;
+    if (known || !VEC_PUSH(&file->paths, path)) {
+        free(path);
+        return known;
+    }
+    return map_add(&file->path_by_text, key, file->paths.count) ? file->paths.count : 0;
+}
+
+static char *full_path(Dwarf_Files *files, const char *spelling)
+{
+    const char *const *folders;
+    size_t count;
+    const char *home = dwarf_getsrcdirs(files, &folders, &count) == 0 && count ? folders[0] : NULL;
+    /* libdw has already put the compiler's folder before the files that are directly in it. */
+    bool is_whole = spelling[0] == '/' || !home || !home[0] ||
+                    (strncmp(spelling, home, strlen(home)) == 0 && spelling[strlen(home)] == '/');
+    char *path = is_whole ? strdup(spelling) : path_join(home, spelling);
+    if (path)
+        simplify_path(path);
+    return path;
+}
+
+const char *dwarf_file_path(struct dwarf_file *file, Dwarf_Die *unit, uint64_t number)
+{
+    Dwarf_Files *files;
+    const char *spelling =
+        dwarf_getsrcfiles(unit, &files, NULL) == 0 ? dwarf_filesrc(files, number, NULL, NULL) : NULL;
+    if (!spelling || strcmp(spelling, "???") == 0)
+        return "";
+    uint64_t *known = map_at(&file->path_by_spelling, (uintptr_t)spelling);
+    char *path = known && !*known ? full_path(files, spelling) : NULL;
+    if (path)
+        *known = intern(file, path);
+    file->lacks_memory |= !known || !*known;
+    return known && *known ? file->paths.items[*known - 1] : "";
+}
