@@ -1,4 +1,5 @@
 #include "cli/input.h"
+#include "cli/progress_bar.h"
 #include "export/listing.h"
 
 #include <unistd.h>
@@ -35,6 +36,7 @@ static int run(const struct invocation *call, struct error *error)
         if (listing.is_merged && !(*stream)->has_clock &&
             selection_has_stream(&input.decode.selection, *stream))
             tell_user("%s has no timestamps, so it is listed in one stretch", (*stream)->name);
+    progress_bar_make_way_for(STDOUT_FILENO);
     if (!listing_write(&listing, input.capture, &input.decode, STDOUT_FILENO, &gaps, error))
         return STATUS_FAILED;
     if (!listing.has_records)

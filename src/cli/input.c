@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "base/workers.h"
+#include "cli/progress_bar.h"
 
 #define AT(field) offsetof(struct input_options, field)
 
@@ -78,6 +79,7 @@ static bool set_decode_options(struct input *input, const struct input_options *
                       .pids = {input->pids.items, input->pids.count},
                       .tids = {input->tids.items, input->tids.count}},
         .jobs = (unsigned)MIN(options->jobs, MAX_WORKERS),
+        .progress = progress_bar(),
         .piece_size = options->piece_size,
         .graph_limit = (uint32_t)MIN(options->graph_limit, UINT32_MAX),
         .avoids_simd = options->avoids_simd,

@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 #include "cli/command.h"
 #include "cli/input.h"
+#include "cli/progress_bar.h"
 #include "unspool/unspool.h"
 
 #include <stdarg.h>
@@ -27,6 +28,7 @@ void tell_user(const char *format, ...)
     va_end(arguments);
     AUTO(buffer_free) struct buffer safe = {0};
     buffer_add_name(&safe, line, false);
+    progress_bar_erase();
     fprintf(stderr, "unspool: %s\n", buffer_text(&safe));
 }
 

@@ -6,6 +6,7 @@ struct turn_taker {
     struct stream_range range;
     struct decoder *decoder;
     uint64_t time; /* of what it will yield next */
+    uint64_t reported_position;
     bool has_begun, has_ended;
 };
 
@@ -18,6 +19,8 @@ struct flow_reader {
     struct turn_taker *current;
     uint64_t turn_ends; /* the earliest time of the others */
     uint64_t now;
+    struct progress progress;
+    uint64_t done_size, total_size;
     struct flow_context after;
     struct flow_batch batch;
 };
@@ -56,6 +59,11 @@ struct flow_reader *flow_reader_open(const struct capture *capture, const struct
     reader->engine = engine_make(capture, options, detail);
     reader->order = order;
     reader->gaps = gaps;
+    reader->progress = options->progress;
+    VEC_EACH (taker, &reader->takers) {
+        taker->reported_position = taker->range.start;
+        reader->total_size += stream_range_end(&taker->range) - taker->range.start;
+    }
     return reader;
 }
 
@@ -63,6 +71,8 @@ void flow_reader_close(struct flow_reader *reader)
 {
     if (!reader)
         return;
+    if (reader->done_size < reader->total_size)
+        progress_report(&reader->progress, reader->total_size, reader->total_size);
     VEC_EACH (taker, &reader->takers)
         free(taker->decoder);
     VEC_FREE(&reader->takers);
@@ -113,6 +123,18 @@ static void announce_turn(struct flow_reader *reader)
     batch->count = 0;
 }
 
+static void report_progress(struct flow_reader *reader, struct turn_taker *taker)
+{
+    /* The reader runs ahead of the batches, so a range's last byte counts only at its end. */
+    uint64_t end = stream_range_end(&taker->range);
+    uint64_t position = taker->has_ended ? end : MIN(taker->decoder->reader.next, MAX(end, 1) - 1);
+    if (position <= taker->reported_position)
+        return;
+    reader->done_size += position - taker->reported_position;
+    taker->reported_position = position;
+    progress_report(&reader->progress, reader->done_size, reader->total_size);
+}
+
 /* False if there is no batch this time. */
 static bool read_batch(struct flow_reader *reader)
 {
@@ -123,6 +145,7 @@ static bool read_batch(struct flow_reader *reader)
                          (batch->event.kind == FLOW_GAP && !gap_log_add(reader->gaps, &batch->event.gap) &&
                           !FAIL_MEMORY(&reader->engine.error));
     taker->has_ended = result != DECODER_GOES_ON;
+    report_progress(reader, taker);
     if (reader->order == FLOW_BY_TIME)
         taker->time = MAX(taker->time, batch->after->time);
     return !taker->has_ended && !reader->has_failed;

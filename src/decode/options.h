@@ -15,9 +15,23 @@ struct selection {
     uint64_t from, until; /* nanoseconds; `until` is not included, and 0 is no limit */
 };
 
+/* Told how many bytes of trace are decoded, by one thread at a time. The last call has `done` equal to
+ * `total`, also after a failure. */
+struct progress {
+    void (*report)(void *context, uint64_t done, uint64_t total); /* may be NULL */
+    void *context;
+};
+
+static inline void progress_report(const struct progress *progress, uint64_t done, uint64_t total)
+{
+    if (progress->report)
+        progress->report(progress->context, MIN(done, total), total);
+}
+
 struct decode_options {
     struct selection selection;
     unsigned jobs;
+    struct progress progress;
     /* These never change a result. */
     uint64_t piece_size;
     uint32_t graph_limit;

@@ -2,11 +2,6 @@
 
 #include "base/workers.h"
 
-static uint64_t range_end(const struct stream_range *range)
-{
-    return MIN(range->limit, stream_size(range->stream));
-}
-
 bool schedule_open(struct schedule *schedule, const struct capture *capture,
                    const struct decode_options *options, uint64_t usual_piece_size, unsigned depth,
                    struct gap_log *gaps, struct error *error)
@@ -14,6 +9,7 @@ bool schedule_open(struct schedule *schedule, const struct capture *capture,
     *schedule = (struct schedule){
         .piece_size = options->piece_size ? options->piece_size : usual_piece_size,
         .gaps = gaps,
+        .progress = options->progress,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .error = error,
@@ -21,8 +17,10 @@ bool schedule_open(struct schedule *schedule, const struct capture *capture,
     if (!find_stream_ranges(capture, options, &schedule->ranges, error))
         return false;
     uint64_t piece_count = 0, jobs = options->jobs ? options->jobs : workers_available();
-    VEC_EACH (range, &schedule->ranges)
-        piece_count += (range_end(range) - range->start) / schedule->piece_size + 1;
+    VEC_EACH (range, &schedule->ranges) {
+        piece_count += (stream_range_end(range) - range->start) / schedule->piece_size + 1;
+        schedule->total_size += stream_range_end(range) - range->start;
+    }
     schedule->worker_count = (unsigned)MAX(MIN(MIN(jobs, MAX_WORKERS), piece_count), 1);
     schedule->next_start = schedule->ranges.count ? schedule->ranges.items[0].start : 0;
     schedule->slots = calloc((size_t)schedule->worker_count * depth, sizeof *schedule->slots);
@@ -32,6 +30,7 @@ bool schedule_open(struct schedule *schedule, const struct capture *capture,
 
 void schedule_close(struct schedule *schedule)
 {
+    progress_report(&schedule->progress, schedule->total_size, schedule->total_size);
     for (size_t i = 0; i < schedule->slot_count; i++) {
         gap_log_free(&schedule->slots[i].gaps);
         buffer_free(&schedule->slots[i].output);
@@ -44,7 +43,7 @@ static struct piece *cut_piece(struct schedule *schedule)
 {
     const struct stream_range *range = &schedule->ranges.items[schedule->next_range];
     struct piece *piece = &schedule->slots[schedule->taken % schedule->slot_count];
-    bool is_last = range_end(range) - schedule->next_start <= schedule->piece_size;
+    bool is_last = stream_range_end(range) - schedule->next_start <= schedule->piece_size;
     piece->number = schedule->taken++;
     piece->stream = range->stream;
     piece->start = schedule->next_start;
@@ -144,6 +143,8 @@ void schedule_finish(struct schedule *schedule, struct piece *piece, const struc
         pthread_mutex_unlock(&schedule->lock);
         if (!join(schedule, oldest, joiner))
             schedule_fail(schedule, &joiner->engine->error);
+        schedule->joined_size += MIN(oldest->limit, stream_size(oldest->stream)) - oldest->start;
+        progress_report(&schedule->progress, schedule->joined_size, schedule->total_size);
         gap_log_free(&oldest->gaps);
         oldest->output.size = 0;
         pthread_mutex_lock(&schedule->lock);

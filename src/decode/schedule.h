@@ -35,6 +35,8 @@ struct schedule {
     unsigned worker_count;
     struct gap_log *gaps; /* of what is joined; for the worker whose turn it is */
     struct seam truth;    /* likewise */
+    struct progress progress;
+    uint64_t joined_size, total_size;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;

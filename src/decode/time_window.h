@@ -11,6 +11,11 @@ struct stream_range {
 
 typedef VEC(struct stream_range) stream_ranges;
 
+static inline uint64_t stream_range_end(const struct stream_range *range)
+{
+    return MIN(range->limit, stream_size(range->stream));
+}
+
 /* The ranges to decode, one for each selected stream. */
 bool find_stream_ranges(const struct capture *capture, const struct decode_options *options,
                         stream_ranges *ranges, struct error *error);
