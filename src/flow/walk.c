@@ -17,7 +17,8 @@ struct walk {
 
     uint64_t bits; /* the outcomes still to use, in the lowest `bit_count` */
     unsigned bit_count;
-    enum step_op op; /* STEP_BITS once it is used */
+    bool in_long_packet; /* they are all from one */
+    enum step_op op;     /* STEP_BITS once it is used */
     uint64_t address;
     uint64_t skip_count;
 
@@ -148,13 +149,12 @@ static bool pop_return(struct walk *walk)
 static bool find_leading_target(struct walk *walk)
 {
     bool is_return = current(walk)->kind == INSN_RETURN;
-    bool in_long_packet = walk->op == STEP_BITS && walk->address;
     if (is_return && walk->bit_count) {
         if (use_bit(walk))
             return pop_return(walk);
         lose(walk, GAP_MISMATCH);
     } else if (walk->op == STEP_BITS &&
-               walk->bit_count <= (in_long_packet ? MAX_HELD_BITS : STEP_PACKET_BITS)) {
+               walk->bit_count <= (walk->in_long_packet ? MAX_HELD_BITS : STEP_PACKET_BITS)) {
         return false;
     } else if (walk->op == STEP_TARGET) {
         if (is_return && walk->push_count)
@@ -492,6 +492,7 @@ static void begin(struct walk *walk, struct graph *graph, uint32_t node)
         walk->op = held->op & 15;
         walk->skip_count = held->op >> 4;
         walk->address = held->address;
+        walk->in_long_packet = walk->op == STEP_BITS && walk->address;
         set_bits(walk, held->bits);
     }
 }
@@ -502,6 +503,8 @@ static void add_input(struct walk *walk, uint64_t bits, enum step_op op, uint64_
     unsigned count = highest_bit(bits);
     if (walk->bit_count && count && !(walk->address && op == STEP_BITS && address))
         lose(walk, GAP_MISMATCH);
+    if (count)
+        walk->in_long_packet = op == STEP_BITS && address;
     set_bits(walk, marked_bits(walk) << count | (bits & low_bits(count)));
     walk->op = op;
     walk->address = address;
@@ -513,7 +516,7 @@ static uint32_t exit_node(struct walk *walk)
     if (!walk->bit_count && walk->op == STEP_BITS)
         return walk->block << NODE_SHIFT | (walk->awaits ? NODE_AWAITS : 0) | reads;
     /* What is left of a long packet stays marked as such when a target has been used. */
-    if (walk->op == STEP_BITS && walk->bit_count > STEP_PACKET_BITS && !walk->needs_pop)
+    if (walk->op == STEP_BITS && walk->in_long_packet)
         walk->address = 1;
     struct held held = {marked_bits(walk), walk->address, walk->block,
                         walk->op | (uint32_t)walk->skip_count << 4};
