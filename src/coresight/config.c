@@ -1,5 +1,7 @@
 #include "coresight/config.h"
 
+#include "isa/isa.h"
+
 #include <strings.h>
 
 static const char *const register_names[ETM_REGISTER_COUNT] = {
@@ -48,6 +50,18 @@ bool etm_has_timestamps(const struct etm_config *config)
 {
     return etm_is_v4_or_later(config) ? config->registers[TRCCONFIGR] & TRCCONFIGR_TIMESTAMPS
                                       : config->registers[ETMCR] & ETMCR_TIMESTAMPS;
+}
+
+uint32_t etm_waypoints(const struct etm_config *config)
+{
+    uint32_t waypoints = INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN | 1 << INSN_ISB;
+    if (config->family == ETM_PTM && (config->registers[ETMCCER] & ETMCCER_BARRIERS_ARE_WAYPOINTS))
+        waypoints |= 1 << INSN_MEMORY_BARRIER;
+    if (etm_is_v4_or_later(config) && (config->registers[TRCIDR2] & BIT(31)))
+        waypoints |= 1 << INSN_WAIT;
+    if (config->family == ETM_ETE)
+        waypoints |= 1 << INSN_TRANSACTION_START;
+    return waypoints;
 }
 
 const char *etm_unsupported_reason(const struct etm_config *config)

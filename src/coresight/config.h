@@ -84,5 +84,8 @@ static inline bool etm_looks_m_profile(const struct etm_config *config)
 uint8_t etm_trace_id(const struct etm_config *config);
 bool etm_has_timestamps(const struct etm_config *config);
 
+/* The kinds of instruction that take an atom in PTM, ETMv4 and ETE. */
+uint32_t etm_waypoints(const struct etm_config *config);
+
 /* Why trace of this configuration cannot be decoded, or NULL. */
 const char *etm_unsupported_reason(const struct etm_config *config);

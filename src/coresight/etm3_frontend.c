@@ -26,9 +26,7 @@ static void get_rules(const void *config, struct flow_rules *rules, enum isa *fi
 {
     const struct etm_config *etm = config;
     bool is_ptm = etm->family == ETM_PTM;
-    uint32_t waypoints = is_ptm ? INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN | 1 << INSN_ISB : INSNS_ALL;
-    if (etm->registers[ETMCCER] & ETMCCER_BARRIERS_ARE_WAYPOINTS)
-        waypoints |= 1 << INSN_MEMORY_BARRIER;
+    uint32_t waypoints = is_ptm ? etm_waypoints(etm) : INSNS_ALL;
     *rules = (struct flow_rules){
         .block_enders = waypoints,
         .bit_takers = waypoints,

@@ -27,11 +27,7 @@ struct parser {
 static void get_rules(const void *config, struct flow_rules *rules, enum isa *first_isa)
 {
     const struct etm_config *etm = config;
-    uint32_t waypoints = INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN | 1 << INSN_ISB;
-    if (etm->registers[TRCIDR2] & BIT(31))
-        waypoints |= 1 << INSN_WAIT;
-    if (etm->family == ETM_ETE)
-        waypoints |= 1 << INSN_TRANSACTION_START;
+    uint32_t waypoints = etm_waypoints(etm);
     *rules = (struct flow_rules){
         .block_enders = waypoints,
         .bit_takers = waypoints,

@@ -1,0 +1,130 @@
+/* An encoder plays a trace unit: it is told what a processor does, and writes the packets that hardware
+ * would. Each protocol has one beside its decoder, behind this interface. Sync points and timing packets
+ * come by themselves, as the encoder's options say.
+ *
+ *     encoder_start(encoder, entry);
+ *     encoder->time += 3;
+ *     encoder_step(encoder, &call);
+ *     encoder_exception(encoder, &system_call);
+ *     use(encoder->out.bytes, encoder->out.size);
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "isa/isa.h"
+
+struct place {
+    uint64_t address;
+    enum isa isa;
+};
+
+/* An instruction that ran. */
+struct encoder_step {
+    struct place at;
+    struct insn insn;
+    bool passed;       /* its condition, if it has one */
+    struct place next; /* where execution went from it */
+};
+
+enum exception_cause { CAUSE_SYSTEM_CALL, CAUSE_INTERRUPT, CAUSE_FAULT };
+
+/* A system call is told as one of these and not as a step, except to an encoder of every instruction, which
+ * gets both. */
+struct encoder_exception {
+    enum exception_cause cause;
+    struct place resume;         /* the first instruction that did not run */
+    uint64_t previous;           /* the address of the last one that did */
+    const struct place *handler; /* NULL if it is not traced: tracing stops */
+};
+
+enum { ENCODER_MAX_RETURNS = 64 };
+
+struct encoder {
+    const struct encoder_ops *ops;
+    struct buffer out;
+
+    /* The caller keeps these up to date. A tick is also a cycle, and time never goes back. */
+    uint64_t time;
+    uint32_t thread; /* Arm's context ID, traced at the next start or exception */
+
+    /* The rest is for the encoders. */
+    bool is_tracing, has_overflowed;
+    size_t sync_period;
+    size_t sync_due; /* the size of `out` from which a sync point is wanted */
+    struct {
+        uint64_t entries[ENCODER_MAX_RETURNS];
+        unsigned top, depth, limit;
+    } returns;
+};
+
+struct encoder_ops {
+    bool wants_every_instruction; /* otherwise steps of INSN_PLAIN may be left out */
+
+    /* `with_sync` asks for a sync point first. */
+    void (*start)(struct encoder *encoder, struct place at, bool with_sync);
+    /* Returns whether the trace now pins down `step->next`, so that a sync point may follow. */
+    bool (*step)(struct encoder *encoder, const struct encoder_step *step);
+    void (*exception)(struct encoder *encoder, const struct encoder_exception *exception);
+    void (*sync)(struct encoder *encoder, struct place at);
+    void (*overflow)(struct encoder *encoder);
+    void (*flush)(struct encoder *encoder);
+};
+
+/* Tracing starts, or goes on after an overflow. */
+void encoder_start(struct encoder *encoder, struct place at);
+
+/* Returns whether a decoder can know, from the packets so far, that this instruction ran. */
+bool encoder_step(struct encoder *encoder, const struct encoder_step *step);
+
+/* The only way in which tracing stops at an exact instruction. */
+void encoder_exception(struct encoder *encoder, const struct encoder_exception *exception);
+
+/* What runs from here to the next encoder_start is lost. */
+void encoder_overflow(struct encoder *encoder);
+
+/* Asks for a sync point, with the time, at the next start or branch. */
+static inline void encoder_request_sync(struct encoder *encoder)
+{
+    encoder->sync_due = 0;
+}
+
+/* Writes the outcomes that wait for their packet to fill. */
+static inline void encoder_flush(struct encoder *encoder)
+{
+    encoder->ops->flush(encoder);
+}
+
+/* Empties `out`, once the caller has used it. */
+void encoder_clear_output(struct encoder *encoder);
+
+void encoder_free(struct encoder *encoder);
+
+/* For the protocols: a zeroed object of `size` bytes that begins with an encoder, or NULL. */
+void *encoder_allocate(size_t size, const struct encoder_ops *ops, size_t sync_period, unsigned return_limit);
+
+/* A place as Arm writes it, with bit 0 set for T32. */
+static inline uint64_t place_with_isa_bit(struct place place)
+{
+    return place.address | (place.isa == ISA_T32);
+}
+
+static inline void encoder_push_return(struct encoder *encoder, const struct encoder_step *call)
+{
+    encoder->returns.entries[++encoder->returns.top % ENCODER_MAX_RETURNS] =
+        place_with_isa_bit(call->at) + call->insn.size;
+    encoder->returns.depth += encoder->returns.depth < encoder->returns.limit;
+}
+
+static inline bool encoder_predicts_return(const struct encoder *encoder, struct place target)
+{
+    return encoder->returns.depth &&
+           encoder->returns.entries[encoder->returns.top % ENCODER_MAX_RETURNS] == place_with_isa_bit(target);
+}
+
+static inline void encoder_pop_return(struct encoder *encoder)
+{
+    if (encoder->returns.depth) {
+        encoder->returns.depth--;
+        encoder->returns.top--;
+    }
+}
