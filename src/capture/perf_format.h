@@ -45,9 +45,16 @@ enum perf_feature {
     FEATURE_CPU_DESCRIPTION = 8,
     FEATURE_CPU_ID = 9,
     FEATURE_COMMAND_LINE = 11,
+    FEATURE_EVENT_NAMES = 12,
     FEATURE_AUXTRACE_INDEX = 18,
+    FEATURE_WARNINGS = 200, /* ours: C strings that say what the recorder could not trace */
     FEATURE_COUNT = 256,
 };
+
+/* "emulated". In the sig_data of the trace's attr, it marks a capture from our emulator. As the inode
+ * generation of a mapping, it marks one that only repeats for perf what a TEXT_POKE record of user code has
+ * said. */
+#define PERF_EMULATED_MARK UINT64_C(0x646574616c756d65)
 
 enum { MISC_MMAP_BUILD_ID = 1 << 14, MISC_BUILD_ID_SIZE = 1 << 15, AUX_FLAG_RAW_FORMAT = 0x100 };
 
