@@ -38,6 +38,7 @@ set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS UNS
 add_executable(unspool ${program_sources})
 target_link_libraries(unspool PRIVATE unspool_core)
 install(TARGETS unspool)
+add_subdirectory(src/record/plugin)
 
 if(UNSPOOL_TESTS)
     enable_testing()

@@ -9,6 +9,8 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC unspool_core test_dependencies)
 
+add_subdirectory(tools)
+
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
     get_filename_component(name ${source} NAME_WE)

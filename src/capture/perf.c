@@ -1,6 +1,7 @@
 /* Reads a perf.data in one pass over its records, skipping the trace itself. */
 #include "capture/formats.h"
 #include "capture/perf_aux.h"
+#include "capture/perf_emulated.h"
 #include "capture/perf_sideband.h"
 
 static void read_time_conversion(struct time_conversion *time, struct cursor in)
@@ -16,7 +17,8 @@ static void read_time_conversion(struct time_conversion *time, struct cursor in)
     time->mask = cursor_u8(&in) ? mask : 0;
 }
 
-static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct error *error)
+static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct saved_code *code,
+                         struct error *error)
 {
     struct perf_record record;
     enum perf_read result;
@@ -25,7 +27,8 @@ static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct er
             read_time_conversion(&perf->capture->time, record.body);
         if (record.type == RECORD_COMPRESSED)
             return FAIL(error, "%s: its records are compressed, which is not supported", perf->capture->path);
-        if (!perf_aux_add(aux, &record, error) || !perf_sideband_add(perf->capture, &record, error))
+        if (!perf_emulated_add(perf->capture, code, &record, error) || !perf_aux_add(aux, &record, error) ||
+            !perf_sideband_add(perf->capture, &record, error))
             return false;
     }
     return result == PERF_READ_END && perf_aux_finish(aux, error);
@@ -78,9 +81,10 @@ bool perf_load(struct capture *capture, const struct file *file, const struct ca
 {
     AUTO(perf_file_close) struct perf_file perf = {0};
     AUTO(perf_aux_free) struct perf_aux aux = {0};
+    struct saved_code code = {0};
     capture->format = "perf.data";
-    if (!perf_file_open(&perf, capture, file, error) || !read_records(&perf, &aux, error) ||
-        !add_streams(&perf, &aux, options, error))
+    if (!perf_file_open(&perf, capture, file, error) || !read_records(&perf, &aux, &code, error) ||
+        !add_streams(&perf, &aux, options, error) || !perf_emulated_finish(&perf, &code, error))
         return false;
     capture->sideband.has_trace_clock = perf.has_times && capture->time.is_known;
     perf_sideband_apply_build_ids(&perf);

@@ -12,6 +12,7 @@ static bool add_attr(struct perf_file *perf, struct cursor attr_bytes, struct cu
     if (!VEC_PUSH(&perf->attrs,
                   (struct perf_attr){attr.type, attr.config, attr.sample_type, attr.sample_id_all}))
         return FAIL_MEMORY(error);
+    perf->capture->is_emulated |= attr.sig_data == PERF_EMULATED_MARK;
     perf->has_times |= attr.sample_id_all && (attr.sample_type & PERF_SAMPLE_TIME);
     while (cursor_left(&ids) >= sizeof(uint64_t)) {
         uint64_t *index = map_at(&perf->attr_of_id, cursor_u64(&ids) & INT64_MAX);

@@ -25,6 +25,8 @@ static bool add_map(struct capture *capture, struct perf_record *record, struct 
         const uint8_t *identity = cursor_take(in, 24);
         if (identity && (record->misc & MISC_MMAP_BUILD_ID))
             build_id = build_id_from(identity + 4, identity[0]);
+        else if (identity && load64(identity + 16) == PERF_EMULATED_MARK)
+            return true;
         uint32_t protection = (uint32_t)cursor_u64(in);
         is_code &= !protection || (protection & PROT_EXEC);
     }

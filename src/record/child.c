@@ -1,0 +1,87 @@
+#include "record/child.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+char *program_path(const char *name)
+{
+    if (strchr(name, '/'))
+        return access(name, F_OK) == 0 ? strdup(name) : NULL;
+    AUTO_FREE char *folders = strdup(getenv("PATH") ? getenv("PATH") : "/usr/local/bin:/usr/bin:/bin");
+    for (char *rest = folders; rest;) {
+        const char *folder = strsep(&rest, ":");
+        char *path = path_join(folder[0] ? folder : ".", name);
+        if (path && access(path, X_OK) == 0 && !path_is_folder(path))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+static sigset_t relayed_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGQUIT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+bool child_start(struct child *child, const char *const *command, int kept_descriptor, struct error *error)
+{
+    sigset_t relayed = relayed_signals();
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t actions;
+    *child = (struct child){0};
+    pthread_sigmask(SIG_BLOCK, &relayed, &child->old_mask);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &child->old_mask);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawn_file_actions_init(&actions);
+    if (kept_descriptor >= 0)
+        posix_spawn_file_actions_adddup2(&actions, kept_descriptor, kept_descriptor);
+    int failure =
+        posix_spawn(&child->pid, command[0], &actions, &attributes, (char *const *)command, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (!failure)
+        return true;
+    pthread_sigmask(SIG_SETMASK, &child->old_mask, NULL);
+    errno = failure;
+    return FAIL_ERRNO(error, "cannot run %s", command[0]);
+}
+
+/* What the terminal sends has reached the program already. */
+static void relay_signals(const struct child *child, long milliseconds)
+{
+    sigset_t relayed = relayed_signals();
+    siginfo_t signal;
+    while (sigtimedwait(&relayed, &signal, &(struct timespec){.tv_nsec = milliseconds * 1000000}) > 0)
+        if (!child->has_ended && signal.si_code != SI_KERNEL && signal.si_pid != child->pid)
+            kill(child->pid, signal.si_signo);
+}
+
+bool child_poll(struct child *child)
+{
+    int status = 0;
+    relay_signals(child, 0);
+    if (!child->has_ended && waitpid(child->pid, &status, WNOHANG) != 0) {
+        child->has_ended = true;
+        child->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+        child->status = child->signal ? 128 + child->signal : WEXITSTATUS(status);
+    }
+    return child->has_ended;
+}
+
+void child_wait(struct child *child)
+{
+    while (!child_poll(child))
+        relay_signals(child, 20);
+    pthread_sigmask(SIG_SETMASK, &child->old_mask, NULL);
+}

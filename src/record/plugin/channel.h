@@ -1,0 +1,112 @@
+/* The shared memory through which the plugin, inside QEMU, tells the recorder what ran. QEMU calls nothing
+ * when a program crashes or execs, so all that is known must be here at every moment.
+ *
+ * Each block that QEMU translates is described once, for all processes. Each thread has a ring of messages,
+ * nearly all of which say "this block begins, and so many instructions of the last one were started". */
+#pragma once
+
+#include "base/common.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    CHANNEL_VERSION = 1,
+    CHANNEL_RINGS = 4096,
+    CHANNEL_BLOCKS = 1 << 24,
+    CHANNEL_BUCKETS = 1 << 18,
+    CHANNEL_ARENA_WORDS = 1 << 27,
+    RING_WORDS = 1 << 17,
+    CODE_PAGE_SIZE = 4096,
+    MAX_BLOCK_INSNS = 512, /* QEMU's limit */
+};
+
+enum message_kind {
+    MESSAGE_BLOCK,
+    /* The rest have a payload. */
+    MESSAGE_TIME, /* a uint64_t: when the next block begins */
+    MESSAGE_FILE, /* a code_message, with the path */
+    MESSAGE_CODE, /* a code_message, with the bytes */
+    MESSAGE_NAME, /* a code_message, with the thread's new name */
+};
+
+enum block_flag {
+    BLOCK_HANDLES_FAULT = 1 << 0,  /* it begins a handler for a signal that instructions raise */
+    BLOCK_HANDLES_SIGNAL = 1 << 1, /* or for any other */
+    BLOCK_AFTER_SIGRETURN = 1 << 2,
+    BLOCK_AFTER_CODE_CHANGE = 1 << 3,
+};
+
+/* A message's first word. */
+struct message {
+    uint8_t kind, flags;
+    uint16_t started; /* instructions of the block before. The last of them may not have completed */
+    uint32_t value;   /* the block's id, or the words of payload */
+};
+
+struct code_message {
+    uint64_t time, start, end, offset;
+    char data[CODE_PAGE_SIZE]; /* only what is used is sent */
+};
+
+/* Followed by a byte of size for each instruction, and then by the code. */
+struct shared_block {
+    uint64_t address;
+    uint32_t id;   /* 0 if there was no room for it */
+    uint32_t next; /* the id of another in its bucket */
+    uint16_t count, size;
+    bool repeats; /* it is one x86 string instruction, which QEMU runs as a loop */
+};
+
+enum ring_state { RING_FREE, RING_CLAIMED, RING_LIVE };
+
+struct ring {
+    /* Read as one word, so that the two agree even if the thread was killed. */
+    _Alignas(64) union ring_position {
+        _Atomic uint64_t both;
+        struct {
+            volatile uint32_t started; /* instructions of the newest block */
+            volatile uint32_t head;
+        };
+    } position;
+    _Alignas(64) _Atomic uint32_t tail;
+    _Atomic uint32_t has_waiter, signal_returns;
+    int32_t pid, tid, parent_pid, parent_tid; /* the program's first thread has no parent */
+    uint64_t start_time;
+    char exec_path[256]; /* set during an exec, and for ever if it succeeds */
+    _Alignas(64) uint64_t words[RING_WORDS];
+};
+
+struct channel {
+    uint32_t version;
+    int32_t recorder_pid;
+    _Atomic uint32_t has_plugin, is_closed;
+    _Atomic uint32_t doorbell; /* changes when a ring has much to read */
+    _Atomic uint32_t untraced_threads;
+    _Atomic uint32_t block_count, arena_used;
+    _Alignas(64) _Atomic uint64_t clock; /* instructions of all threads, added in batches */
+    _Alignas(64) _Atomic uint8_t ring_states[CHANNEL_RINGS];
+    _Atomic uint32_t buckets[CHANNEL_BUCKETS];
+    uint32_t block_places[CHANNEL_BLOCKS]; /* in the arena, by id */
+    uint64_t arena[CHANNEL_ARENA_WORDS];
+    struct ring rings[CHANNEL_RINGS];
+};
+
+static inline const uint8_t *shared_block_sizes(const struct shared_block *block)
+{
+    return (const uint8_t *)(block + 1);
+}
+
+static inline void channel_wait(_Atomic uint32_t *word, uint32_t old_value, long milliseconds)
+{
+    syscall(SYS_futex, word, FUTEX_WAIT, old_value, &(struct timespec){.tv_nsec = milliseconds * 1000000});
+}
+
+static inline void channel_wake(_Atomic uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
+}

@@ -1,0 +1,123 @@
+"""Builds C programs for each architecture, records them under QEMU with their true addresses, and decodes them.
+
+A flow is a dict from thread id to the list of the addresses that ran, as hex strings, with GAP where trace is lost.
+
+    program = build(folder, "aarch64", PROGRAMS / "sort.c")
+    recording = record(folder, program, event="cs_etm/retstack/u")
+    assert_same_flow(recording.decoded(), recording.truth)
+"""
+import array
+import functools
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+from harness import BUILD, ROOT, run, unspool
+
+PROGRAMS = ROOT / "tests/programs"
+REFERENCE = BUILD / "reference"
+GAP = "gap"
+
+COMPILERS = {
+    "x86_64": ["x86_64-linux-gnu-gcc"],
+    "i386": ["i686-linux-gnu-gcc"],
+    "aarch64": ["aarch64-linux-gnu-gcc"],
+    "arm": ["arm-linux-gnueabihf-gcc", "-marm"],
+    "thumb": ["arm-linux-gnueabihf-gcc", "-mthumb"],
+}
+
+# Each architecture with each protocol that can trace it: the PMU, and the terms that choose the protocol.
+UNITS = [("x86_64", "intel_pt", ""), ("i386", "intel_pt", ""), ("aarch64", "cs_etm", ""), ("aarch64", "cs_etm", "ete"),
+         ("arm", "cs_etm", ""), ("thumb", "cs_etm", ""), ("arm", "cs_etm", "ptm"), ("thumb", "cs_etm", "ptm")]
+
+
+def event_of(pmu, *terms):
+    return f"{pmu}/{','.join(term for term in terms if term)}/u"
+
+
+@functools.lru_cache(maxsize=None)
+def build(folder, architecture, source, *flags):
+    """Compiles a C file, once for each set of arguments, and returns the program's path."""
+    program = Path(tempfile.mkdtemp(dir=folder)) / Path(source).stem
+    run(*COMPILERS[architecture], "-O2", "-g", "-Wall", "-Werror", "-o", program, source, *flags)
+    return program
+
+
+def symbols(program):
+    """The address of each symbol of a program, as a flow has it. The program must not be position-independent."""
+    is_arm = program.read_bytes()[18] == 40
+    rows = (line.split() for line in run("readelf", "--syms", "--wide", program).stdout.splitlines())
+    return {row[7]: f"{int(row[1], 16) & ~is_arm:x}" for row in rows if len(row) == 8 and row[0][:-1].isdigit()}
+
+
+def read_addresses(path):
+    words = array.array("Q")
+    with open(path, "rb") as file:
+        words.fromfile(file, 1)
+        words.fromfile(file, words.pop())
+    return [f"{address:x}" for address in words]
+
+
+def parse_listing(text, is_gap):
+    flow, addresses = {}, []
+    for line in text.splitlines():
+        if line[0] != "#":
+            addresses.append(line.strip())
+        elif line.startswith("# stream tid"):
+            addresses = flow.setdefault(int(line.split()[2][3:].rstrip(":,")), [])
+        elif is_gap(line):
+            addresses.append(GAP)
+    return flow
+
+
+class Recording:
+    """`capture` is the perf.data, `process` how the recorder ended, and `truth` what the plugin saw start."""
+
+    def __init__(self, capture, process, truth):
+        self.capture, self.process, self.truth = capture, process, truth
+
+    def listing(self, *options):
+        return unspool("decode", self.capture, "--show", "insns", "--fields", "ip", *options).stdout
+
+    def decoded(self, *options):
+        return parse_listing(self.listing(*options), lambda line: line.startswith("# gap"))
+
+    def by_reference(self):
+        """libipt's or OpenCSD's flow. libipt is wrong where returns miss their calls, unless with noretcomp."""
+        return parse_listing(run(REFERENCE, self.capture, timeout=60).stdout, lambda line: line == "# overflow")
+
+    def perf(self, *options):
+        environment = {**os.environ, "PERF_CONFIG": os.devnull, "PERF_BUILDID_DIR": str(self.capture.parent / "ids")}
+        return run("perf", "script", "-i", self.capture, *options, env=environment, timeout=120)
+
+    def by_perf(self):
+        """perf's flow, without the gaps."""
+        flow = {}
+        words = self.perf("--itrace=i1i", "-F", "tid,ip").stdout.split()
+        for tid, address in zip(words[::2], words[1::2]):
+            flow.setdefault(int(tid), []).append(address)
+        return flow
+
+
+def record(folder, program, *arguments, event=None, options=(), **run_options):
+    """`options` are those of `unspool record`, such as the hidden --sync-period, --interrupt-period and
+    --overflow-period."""
+    home = Path(tempfile.mkdtemp(dir=folder))
+    capture, lists = home / "perf.data", home / "addresses"
+    lists.mkdir()
+    process = unspool("record", "--emulate", "-o", capture, "--addresses", lists, *(["-e", event] if event else []),
+                      *options, "--", program, *arguments, **run_options)
+    return Recording(capture, process, {int(path.name): read_addresses(path) for path in lists.iterdir()})
+
+
+def assert_same_flow(found, expected, who="the decode"):
+    """Like assertEqual, but quick to say where two long flows part."""
+    if sorted(found) != sorted(expected):
+        raise AssertionError(f"{who} has the threads {sorted(found)}, not {sorted(expected)}")
+    for tid, addresses in expected.items():
+        if found[tid] != addresses:
+            at = next(i for i, (a, b) in enumerate(itertools.zip_longest(found[tid], addresses)) if a != b)
+            near = slice(max(at - 3, 0), at + 4)
+            raise AssertionError(f"{who} of thread {tid} has {len(found[tid])} instructions for {len(addresses)}, "
+                                 f"and parts at {at}: {found[tid][near]} for {addresses[near]}")

@@ -1,0 +1,9 @@
+add_library(reference_decoders INTERFACE)
+require_library(reference_decoders ipt intel-pt.h libipt-dev)
+require_library(reference_decoders opencsd_c_api opencsd/c_api/opencsd_c_api.h libopencsd-dev)
+require_library(reference_decoders opencsd opencsd/ocsd_if_types.h libopencsd-dev)
+
+add_executable(reference reference.c reference_libipt.c reference_opencsd.c)
+target_include_directories(reference PRIVATE ..)
+target_link_libraries(reference PRIVATE unspool_core reference_decoders)
+set_target_properties(reference PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
