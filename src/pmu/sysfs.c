@@ -1,0 +1,191 @@
+#include "pmu/sysfs.h"
+
+#include "base/file.h"
+
+#define DEVICES "sys/bus/event_source/devices"
+
+static const char *const word_names[ATTR_WORDS] = {"config", "config1", "config2", "config3"};
+
+static enum attr_word word_named(const char *name)
+{
+    enum attr_word word = ATTR_CONFIG;
+    while (word < ATTR_WORDS && strcmp(name, word_names[word]) != 0)
+        word++;
+    return word;
+}
+
+static char *path_of(const char *root, const char *name)
+{
+    AUTO_FREE char *devices = path_join(root, DEVICES);
+    return devices ? path_join(devices, name) : NULL;
+}
+
+bool pmu_names(const char *root, name_list *names, struct error *error)
+{
+    return system_list(root, DEVICES, names, error);
+}
+
+bool pmu_exists(const char *root, const char *name)
+{
+    AUTO_FREE char *path = path_of(root, name);
+    return path && path_is_folder(path);
+}
+
+/* Such as "config:0-3,8". The bits are spelled as a list of CPUs is. */
+static bool parse_format(char *text, struct pmu_format *format)
+{
+    AUTO(cpu_list_free) cpu_list bits = {0};
+    struct error ignored;
+    format->word = word_named(strsep(&text, ":"));
+    if (format->word == ATTR_WORDS || !text || !cpu_list_parse(text, &bits, &ignored) || !bits.count ||
+        *VEC_LAST(&bits) > 63)
+        return false;
+    VEC_EACH (bit, &bits)
+        format->mask |= BIT(*bit);
+    return true;
+}
+
+/* A term of a kind that we do not know is left out, so that only using it is an error. */
+static bool read_formats(struct pmu *pmu, struct error *error)
+{
+    AUTO(name_list_free) name_list names = {0};
+    AUTO_FREE char *folder = path_join(pmu->path, "format");
+    if (!folder || !system_list(pmu->path, "format", &names, error) ||
+        !VEC_RESERVE(&pmu->formats, names.count))
+        return FAIL_MEMORY(error);
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *text = system_read(folder, *name);
+        struct pmu_format format = {.name = *name};
+        if (text && parse_format(text, &format) && VEC_PUSH(&pmu->formats, format))
+            *name = NULL;
+    }
+    return true;
+}
+
+bool pmu_open(struct pmu *pmu, const char *root, const char *name, struct error *error)
+{
+    uint64_t type;
+    *pmu = (struct pmu){.name = strdup(name), .path = path_of(root, name)};
+    if (!pmu->name || !pmu->path)
+        return FAIL_MEMORY(error);
+    if (!path_is_folder(pmu->path))
+        return FAIL(error, "this machine has no PMU named %s", name);
+    if (!system_read_number(pmu->path, "type", 10, &type))
+        return FAIL(error, "cannot read a number from %s/type", pmu->path);
+    pmu->type = (uint32_t)type;
+    return read_formats(pmu, error);
+}
+
+void pmu_close(struct pmu *pmu)
+{
+    VEC_EACH (format, &pmu->formats)
+        free(format->name);
+    VEC_FREE(&pmu->formats);
+    free(pmu->name);
+    free(pmu->path);
+    *pmu = (struct pmu){0};
+}
+
+const struct pmu_format *pmu_format(const struct pmu *pmu, const char *term)
+{
+    VEC_EACH (format, &pmu->formats)
+        if (strcmp(format->name, term) == 0)
+            return format;
+    return NULL;
+}
+
+uint64_t pmu_mask(const struct pmu *pmu, const char *term)
+{
+    const struct pmu_format *format = pmu_format(pmu, term);
+    return format ? format->mask : 0;
+}
+
+uint64_t pmu_get(const struct pmu *pmu, const char *term, const union event_attr *attr)
+{
+    const struct pmu_format *format = pmu_format(pmu, term);
+    uint64_t value = 0;
+    for (uint64_t mask = format ? format->mask : 0, place = 0; mask; mask &= mask - 1, place++)
+        value |= (event_attr_word(attr, format->word) >> lowest_bit(mask) & 1) << place;
+    return value;
+}
+
+void pmu_set(const struct pmu *pmu, const char *term, uint64_t value, union event_attr *attr)
+{
+    const struct pmu_format *format = pmu_format(pmu, term);
+    if (!format)
+        return;
+    uint64_t word = event_attr_word(attr, format->word) & ~format->mask;
+    for (uint64_t mask = format->mask; mask; mask &= mask - 1, value >>= 1)
+        word |= (value & 1) << lowest_bit(mask);
+    event_attr_set_word(attr, format->word, word);
+}
+
+static bool refuse_term(const struct pmu *pmu, const char *term, struct error *error)
+{
+    AUTO(buffer_free) struct buffer known = {0};
+    VEC_EACH (format, &pmu->formats)
+        buffer_printf(&known, "%s%s", known.size ? ", " : "", format->name);
+    return FAIL(error, "%s has no term '%s' on this machine; it has %s", pmu->name, term,
+                known.size ? buffer_text(&known) : "none");
+}
+
+bool pmu_apply(const struct pmu *pmu, const struct event_term *term, union event_attr *attr,
+               struct error *error)
+{
+    const struct pmu_format whole = {.word = word_named(term->name), .mask = UINT64_MAX};
+    const struct pmu_format *format = whole.word < ATTR_WORDS ? &whole : pmu_format(pmu, term->name);
+    if (!format)
+        return refuse_term(pmu, term->name, error);
+    uint64_t word = event_attr_word(attr, format->word);
+    if (!event_term_apply(term, format->mask, &word, error))
+        return false;
+    event_attr_set_word(attr, format->word, word);
+    return true;
+}
+
+uint64_t pmu_capability(const struct pmu *pmu, const char *name, uint64_t if_absent)
+{
+    AUTO_FREE char *file = path_join("caps", name);
+    uint64_t value = if_absent;
+    if (file)
+        system_read_number(pmu->path, file, 16, &value);
+    return value;
+}
+
+bool pmu_event_names(const struct pmu *pmu, name_list *names, struct error *error)
+{
+    if (!system_list(pmu->path, "events", names, error))
+        return false;
+    size_t kept = 0;
+    VEC_EACH (name, names) {
+        if (strchr(*name, '.'))
+            free(*name);
+        else
+            names->items[kept++] = *name;
+    }
+    names->count = kept;
+    return true;
+}
+
+bool pmu_apply_event(const struct pmu *pmu, const char *name, union event_attr *attr, struct error *error)
+{
+    AUTO_FREE char *file = path_join("events", name);
+    AUTO_FREE char *terms = file ? system_read(pmu->path, file) : NULL;
+    if (!terms)
+        return FAIL(error, "%s has no event '%s'", pmu->name, name);
+    for (char *rest = terms; rest;) {
+        char *value = strsep(&rest, ",");
+        const char *term = strsep(&value, "=");
+        if (!pmu_apply(pmu, &(struct event_term){term, value}, attr, error))
+            return FAIL_WITHIN(error, "%s/%s", pmu->path, file);
+    }
+    return true;
+}
+
+bool pmu_cpus(const struct pmu *pmu, cpu_list *cpus, struct error *error)
+{
+    AUTO_FREE char *text = system_read(pmu->path, "cpus");
+    if (!text)
+        text = system_read(pmu->path, "cpumask");
+    return cpu_list_parse(text ? text : "", cpus, error) || FAIL_WITHIN(error, "%s", pmu->path);
+}

@@ -1,0 +1,140 @@
+#include "pmu/system.h"
+
+#include "base/file.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { READ_SIZE = 4096, MAX_CPUS = 1 << 16 };
+
+/* These files do not know their size. */
+static bool read_to_end(int descriptor, struct buffer *text)
+{
+    for (;;) {
+        uint8_t *room = buffer_room(text, READ_SIZE);
+        ssize_t size = room ? read(descriptor, room, READ_SIZE) : -1;
+        if (size > 0)
+            text->size += (size_t)size;
+        else if (size == 0 || errno != EINTR)
+            return size == 0;
+    }
+}
+
+char *system_read(const char *folder, const char *name)
+{
+    AUTO_FREE char *path = path_join(folder, name);
+    int descriptor = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (descriptor < 0)
+        return NULL;
+    struct buffer text = {0};
+    bool is_read = read_to_end(descriptor, &text);
+    int failure = errno;
+    close(descriptor);
+    if (!is_read) {
+        buffer_free(&text);
+        errno = failure;
+        return NULL;
+    }
+    text.bytes[text.size - (text.size && text.bytes[text.size - 1] == '\n')] = 0;
+    return (char *)text.bytes;
+}
+
+bool system_read_number(const char *folder, const char *name, int base, uint64_t *value)
+{
+    AUTO_FREE char *text = system_read(folder, name);
+    char *end = text;
+    uint64_t number = text ? strtoull(text, &end, base) : 0;
+    if (end == text || *end)
+        return false;
+    *value = number;
+    return true;
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strverscmp(*(char *const *)left, *(char *const *)right);
+}
+
+bool system_list(const char *folder, const char *name, name_list *names, struct error *error)
+{
+    AUTO_FREE char *path = path_join(folder, name);
+    DIR *listing = path ? opendir(path) : NULL;
+    bool has_memory = path != NULL;
+    for (const struct dirent *entry; has_memory && listing && (entry = readdir(listing));)
+        if (entry->d_name[0] != '.')
+            has_memory = VEC_PUSH(names, strdup(entry->d_name)) && *VEC_LAST(names);
+    if (listing)
+        closedir(listing);
+    if (!has_memory)
+        return FAIL_MEMORY(error);
+    VEC_SORT(names, by_name);
+    return true;
+}
+
+void name_list_free(name_list *names)
+{
+    VEC_EACH (name, names)
+        free(*name);
+    VEC_FREE(names);
+}
+
+static bool take_cpu(const char **text, unsigned long *cpu)
+{
+    char *end;
+    bool has_digit = isdigit((unsigned char)**text);
+    *cpu = strtoul(*text, &end, 10);
+    *text = end;
+    return has_digit && *cpu < MAX_CPUS;
+}
+
+static bool mark_cpus(const char *text, uint64_t *marks)
+{
+    for (bool has_more = *text; has_more; text += has_more) {
+        unsigned long first, last;
+        if (!take_cpu(&text, &first))
+            return false;
+        last = first;
+        if (*text == '-' && (text++, !take_cpu(&text, &last) || last < first))
+            return false;
+        for (; first <= last; first++)
+            marks[first / 64] |= BIT(first % 64);
+        has_more = *text == ',';
+    }
+    return !*text;
+}
+
+bool cpu_list_parse(const char *text, cpu_list *cpus, struct error *error)
+{
+    uint64_t marks[MAX_CPUS / 64] = {0};
+    if (!mark_cpus(text, marks))
+        return FAIL(error, "'%s' is no list of CPUs, such as 0-3,6", text);
+    cpus->count = 0;
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
+        if ((marks[cpu / 64] & BIT(cpu % 64)) && !VEC_PUSH(cpus, cpu))
+            return FAIL_MEMORY(error);
+    return true;
+}
+
+bool cpu_list_has(const cpu_list *cpus, int cpu)
+{
+    VEC_EACH (member, cpus)
+        if (*member == cpu)
+            return true;
+    return false;
+}
+
+void cpu_list_free(cpu_list *cpus)
+{
+    VEC_FREE(cpus);
+}
+
+bool system_online_cpus(const char *root, cpu_list *cpus, struct error *error)
+{
+    AUTO_FREE char *text = system_read(root, "sys/devices/system/cpu/online");
+    if (!text)
+        return FAIL_ERRNO(error, "cannot read %s/sys/devices/system/cpu/online", root);
+    return cpu_list_parse(text, cpus, error);
+}
