@@ -201,24 +201,25 @@ struct encoder *unit_new_encoder(const struct emulated_unit *unit)
     return unit->is_arm ? etm_encoder_new(&unit->etm) : pt_encoder_new(&unit->pt);
 }
 
+const uint64_t emulated_pt_info[PT_INFO_WORDS] = {
+    [PT_INFO_PMU_TYPE] = PMU_TYPE,
+    [PT_INFO_TIME_MULTIPLIER] = 1,
+    [PT_INFO_HAS_TIME_ZERO] = true,
+    [PT_INFO_TSC_MASK] = PT_TIME,
+    [PT_INFO_NORETCOMP_MASK] = PT_NORETCOMP,
+    [PT_INFO_MTC_MASK] = PT_MINI_TIME,
+    [PT_INFO_MTC_PERIOD_MASK] = PT_MTC_PERIOD,
+    [PT_INFO_TSC_PER_CTC_NUMERATOR] = TICKS_PER_CRYSTAL,
+    [PT_INFO_TSC_PER_CTC_DENOMINATOR] = 1,
+    [PT_INFO_CYC_MASK] = PT_CYCLES,
+    [PT_INFO_NOMINAL_RATIO] = BUS_RATIO,
+};
+
 void unit_describe(const struct emulated_unit *unit, struct perf_writer *writer)
 {
-    static const uint64_t pt_info[PT_INFO_WORDS] = {
-        [PT_INFO_PMU_TYPE] = PMU_TYPE,
-        [PT_INFO_TIME_MULTIPLIER] = 1,
-        [PT_INFO_HAS_TIME_ZERO] = true,
-        [PT_INFO_TSC_MASK] = PT_TIME,
-        [PT_INFO_NORETCOMP_MASK] = PT_NORETCOMP,
-        [PT_INFO_MTC_MASK] = PT_MINI_TIME,
-        [PT_INFO_MTC_PERIOD_MASK] = PT_MTC_PERIOD,
-        [PT_INFO_TSC_PER_CTC_NUMERATOR] = TICKS_PER_CRYSTAL,
-        [PT_INFO_TSC_PER_CTC_DENOMINATOR] = 1,
-        [PT_INFO_CYC_MASK] = PT_CYCLES,
-        [PT_INFO_NOMINAL_RATIO] = BUS_RATIO,
-    };
     perf_record_time_conversion(writer, 0, 1, 0);
     if (unit->is_arm)
         perf_record_etm_info(writer, 1, PMU_TYPE, false, &(struct perf_etm_unit){0, unit->etm.config, 1}, 1);
     else
-        perf_record_pt_info(writer, pt_info, "", false);
+        perf_record_pt_info(writer, emulated_pt_info, "", false);
 }

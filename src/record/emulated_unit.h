@@ -22,5 +22,8 @@ bool unit_configure(struct emulated_unit *unit, enum isa isa, const char *event,
 /* NULL if memory ran out. */
 struct encoder *unit_new_encoder(const struct emulated_unit *unit);
 
+/* The AUXTRACE_INFO of a per-thread recording with Intel PT. */
+extern const uint64_t emulated_pt_info[PT_INFO_WORDS];
+
 /* Writes the records that tell a decoder of the unit and its clock. */
 void unit_describe(const struct emulated_unit *unit, struct perf_writer *writer);

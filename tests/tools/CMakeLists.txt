@@ -7,3 +7,8 @@ add_executable(reference reference.c reference_libipt.c reference_opencsd.c)
 target_include_directories(reference PRIVATE ..)
 target_link_libraries(reference PRIVATE unspool_core reference_decoders)
 set_target_properties(reference PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(timeshare timeshare.c timeshare_flow.c timeshare_machine.c)
+target_include_directories(timeshare PRIVATE ..)
+target_link_libraries(timeshare PRIVATE unspool_core)
+set_target_properties(timeshare PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
