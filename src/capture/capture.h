@@ -18,6 +18,7 @@ struct capture_options {
     bool is_framed;
     struct text_list registers; /* NAME=VALUE */
     const char *cpu_model;      /* FAMILY/MODEL[/STEP] */
+    const char *filter;         /* Intel PT's address filters */
     struct text_list images;    /* FILE[@ADDRESS] */
     struct text_list binaries;  /* folders */
     const char *vmlinux;

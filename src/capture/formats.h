@@ -10,4 +10,5 @@ bool raw_load(struct capture *capture, const struct file *file, const struct cap
               struct error *error);
 
 /* The errata of FAMILY/MODEL[/STEP]. */
-bool errata_of_cpu_model(const char *model, uint32_t *errata, struct error *error);
+bool apply_pt_options(struct capture *capture, const struct capture_options *options,
+                      struct pt_config *config, struct error *error);

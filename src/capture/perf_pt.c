@@ -1,6 +1,7 @@
 /* Intel PT in a perf.data. A ring's buffers are one segment for as long as nothing was lost between them. */
 #include "capture/formats.h"
 #include "capture/perf_aux.h"
+#include "capture/pt_filters.h"
 
 struct ring_loader {
     struct stream *stream;
@@ -92,6 +93,18 @@ static uint32_t recorded_errata(const struct perf_file *perf)
                : 0;
 }
 
+/* Their text follows the words. Few traces need them, so one that cannot be read is no reason to refuse. */
+static void read_filters(struct capture *capture, const struct buffer *info, uint64_t length,
+                         struct pt_config *config)
+{
+    struct cursor in = cursor_over(info->bytes, info->size);
+    cursor_take(&in, PT_INFO_WORDS * sizeof(uint64_t));
+    struct error problem;
+    if (length &&
+        !pt_filters_parse(capture, (const char *)in.at, MIN(length, cursor_left(&in)), config, &problem))
+        capture_warn(capture, "its address filters are ignored: %s", problem.message);
+}
+
 bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
                   const struct capture_options *options, struct error *error)
 {
@@ -114,7 +127,8 @@ bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
         .tsc_per_ctc_denominator = (uint32_t)info[PT_INFO_TSC_PER_CTC_DENOMINATOR],
         .nominal_ratio = (uint32_t)info[PT_INFO_NOMINAL_RATIO],
     };
-    if (options->cpu_model && !errata_of_cpu_model(options->cpu_model, &config.errata, error))
+    read_filters(capture, &aux->info, info[PT_INFO_FILTER_LENGTH], &config);
+    if (!apply_pt_options(capture, options, &config, error))
         return false;
     capture->time = (struct time_conversion){
         .is_known =

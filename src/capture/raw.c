@@ -2,10 +2,11 @@
 #include "base/number.h"
 #include "capture/formats.h"
 #include "capture/framed.h"
+#include "capture/pt_filters.h"
 
 #include <stdio.h>
 
-bool errata_of_cpu_model(const char *model, uint32_t *errata, struct error *error)
+static bool errata_of_cpu_model(const char *model, uint32_t *errata, struct error *error)
 {
     char words[3][24] = {"", "", "0"}, extra;
     uint64_t family, number, stepping;
@@ -15,6 +16,14 @@ bool errata_of_cpu_model(const char *model, uint32_t *errata, struct error *erro
         return FAIL(error, "'%s' is no CPU model; write FAMILY/MODEL[/STEP], such as 6/94", model);
     *errata = pt_errata_of((unsigned)family, (unsigned)number);
     return true;
+}
+
+bool apply_pt_options(struct capture *capture, const struct capture_options *options,
+                      struct pt_config *config, struct error *error)
+{
+    return (!options->cpu_model || errata_of_cpu_model(options->cpu_model, &config->errata, error)) &&
+           (!options->filter ||
+            pt_filters_parse(capture, options->filter, strlen(options->filter), config, error));
 }
 
 static bool set_register(struct etm_config *config, const char *setting, struct error *error)
@@ -71,7 +80,7 @@ bool raw_load(struct capture *capture, const struct file *file, const struct cap
     capture->format = "raw dump";
     if (options->raw == RAW_PT) {
         struct pt_config config = {0};
-        return (!options->cpu_model || errata_of_cpu_model(options->cpu_model, &config.errata, error)) &&
+        return apply_pt_options(capture, options, &config, error) &&
                add_stream(capture, "raw", source_of_pt(&config), file, false, error);
     }
     struct etm_config config = etm_default_config((enum etm_family)(options->raw - RAW_ETM3));

@@ -11,8 +11,10 @@ enum return_rule {
 
 enum { MAX_ADDRESS_FILTERS = 4 };
 
-struct address_range {
+struct address_filter {
     uint64_t first, last;
+    const char *file; /* the last part of its path, if the range is of offsets in a file */
+    uint64_t stops;   /* tracing ends inside the range, not outside */
 };
 
 /* Compared with memcmp, so it has no padding. */
@@ -23,6 +25,6 @@ struct flow_rules {
     /* A target belongs to the next indirect branch, however far ahead. Otherwise that branch took a bit, and
      * a target that no branch waits for just says where execution is. */
     uint16_t targets_lead;
-    uint32_t filter_count; /* tracing may stop, with no address, at a direct branch out of these ranges */
-    struct address_range filters[MAX_ADDRESS_FILTERS];
+    uint32_t filter_count; /* tracing may stop, with no address, at a direct branch that these filter out */
+    struct address_filter filters[MAX_ADDRESS_FILTERS];
 };

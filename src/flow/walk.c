@@ -362,12 +362,31 @@ static void cross_straight(struct walk *walk)
     use_op(walk);
 }
 
-static bool leaves_filters(const struct flow_rules *rules, uint64_t address)
+static bool filter_holds(const struct address_filter *filter, struct domain *domain, uint64_t address)
 {
-    for (unsigned i = 0; i < rules->filter_count; i++)
-        if (address >= rules->filters[i].first && address <= rules->filters[i].last)
+    if (filter->file) {
+        const struct mapping *mapping = domain_mapping(domain, address);
+        const char *slash = mapping ? strrchr(mapping->image->name, '/') : NULL;
+        if (!mapping || strcmp(slash ? slash + 1 : mapping->image->name, filter->file) != 0)
             return false;
-    return rules->filter_count > 0;
+        address = mapping_offset_of(mapping, address);
+    }
+    return address >= filter->first && address <= filter->last;
+}
+
+/* A filter that does not hold the branch itself cannot be the one that it leaves. */
+static bool leaves_filters(const struct walk *walk, uint64_t target)
+{
+    struct domain *domain = blocks_domain_of(walk->blocks, walk->block);
+    bool was_inside = false, is_inside = false;
+    for (unsigned i = 0; i < walk->rules->filter_count; i++) {
+        const struct address_filter *filter = &walk->rules->filters[i];
+        if (filter->stops && filter_holds(filter, domain, target))
+            return true;
+        was_inside |= !filter->stops && filter_holds(filter, domain, current(walk)->address);
+        is_inside |= !filter->stops && filter_holds(filter, domain, target);
+    }
+    return was_inside && !is_inside;
 }
 
 /* Stops tracing at the current block's end, if STEP_LEAVE can mean that. A call that leaves is not pushed:
@@ -378,7 +397,7 @@ static bool try_leaving(struct walk *walk)
     uint64_t target = 0;
     if (insn_is(block->kind, INSNS_DIRECT))
         target = walk->blocks->all[blocks_next(walk->blocks, walk->block, true)].address;
-    bool taken = target && (walk->address ? target == walk->address : leaves_filters(walk->rules, target));
+    bool taken = target && (walk->address ? target == walk->address : leaves_filters(walk, target));
     if (!taken && !block->conditional && !(block->kind == INSN_SET_PAGE_TABLE && !walk->address))
         return false;
     record(walk, taken ? PATH_TAKEN : PATH_FALLS);

@@ -51,7 +51,7 @@ static bool is_event_return(const uint8_t *code, size_t size)
     return size >= 4 && (load32(code) | 1) == 0xca010ff3;
 }
 
-enum insn_status x86_decode(enum isa isa, const uint8_t *code, size_t size, struct insn *insn)
+enum insn_status x86_decode_known(enum isa isa, const uint8_t *code, size_t size, struct insn *insn)
 {
     if (isa == ISA_X86_64 && is_event_return(code, size)) {
         *insn = (struct insn){.size = 4, .kind = INSN_SYSTEM_RETURN};
@@ -69,6 +69,12 @@ enum insn_status x86_decode(enum isa isa, const uint8_t *code, size_t size, stru
         insn->conditional = insn->kind == INSN_JUMP && decoded.mnemonic != ZYDIS_MNEMONIC_JMP;
     }
     return INSN_OK;
+}
+
+enum insn_status x86_decode(enum isa isa, const uint8_t *code, size_t size, struct insn *insn)
+{
+    enum insn_status status = x86_decode_known(isa, code, size, insn);
+    return status == INSN_INVALID && isa == ISA_X86_64 ? x86_decode_apx(code, size, insn) : status;
 }
 
 bool x86_format(enum isa isa, uint64_t address, const uint8_t *code, size_t size, char *text, size_t room)

@@ -8,6 +8,10 @@ enum { X86_COMMON_READ_SIZE = 16 };
 
 enum insn_status x86_decode(enum isa isa, const uint8_t *code, size_t size, struct insn *insn);
 
+/* Its two parts: what Zydis knows, and the newer 64-bit encodings. */
+enum insn_status x86_decode_known(enum isa isa, const uint8_t *code, size_t size, struct insn *insn);
+enum insn_status x86_decode_apx(const uint8_t *code, size_t size, struct insn *insn);
+
 /* Decodes a common 64-bit instruction as x86_decode would; false for any other. */
 bool x86_decode_common(const uint8_t code[X86_COMMON_READ_SIZE], struct insn *insn);
 
