@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,7 +23,7 @@ char *program_path(const char *name)
     return NULL;
 }
 
-static sigset_t relayed_signals(void)
+sigset_t child_relayed_signals(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -35,7 +36,7 @@ static sigset_t relayed_signals(void)
 
 bool child_start(struct child *child, const char *const *command, int kept_descriptor, struct error *error)
 {
-    sigset_t relayed = relayed_signals();
+    sigset_t relayed = child_relayed_signals();
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_t actions;
     *child = (struct child){0};
@@ -57,10 +58,68 @@ bool child_start(struct child *child, const char *const *command, int kept_descr
     return FAIL_ERRNO(error, "cannot run %s", command[0]);
 }
 
+/* The gate closes on exec, so what comes back through it is the errno of a failure. */
+static _Noreturn void run_when_released(int gate, const sigset_t *mask, const char *path,
+                                        const char *const *command)
+{
+    char go;
+    if (read(gate, &go, 1) == 1) {
+        sigprocmask(SIG_SETMASK, mask, NULL);
+        execvp(path, (char *const *)command);
+        write_fully(gate, &errno, sizeof errno);
+    }
+    _exit(127);
+}
+
+bool child_hold(struct child *child, const char *path, const char *const *command, struct error *error)
+{
+    sigset_t relayed = child_relayed_signals();
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return FAIL_ERRNO(error, "cannot run %s", path);
+    *child = (struct child){.gate = ends[0]};
+    pthread_sigmask(SIG_BLOCK, &relayed, &child->old_mask);
+    child->pid = fork();
+    if (child->pid == 0) {
+        close(ends[0]);
+        run_when_released(ends[1], &child->old_mask, path, command);
+    }
+    if (child->pid < 0) {
+        error_set_errno(error, "cannot run %s", path);
+        close(ends[0]);
+        pthread_sigmask(SIG_SETMASK, &child->old_mask, NULL);
+    }
+    close(ends[1]);
+    return child->pid > 0;
+}
+
+bool child_release(struct child *child, const char *path, struct error *error)
+{
+    int failure = 0;
+    if (send(child->gate, "", 1, MSG_NOSIGNAL) != 1 || read(child->gate, &failure, sizeof failure) < 0)
+        failure = errno;
+    if (!failure) {
+        close(child->gate);
+        return true;
+    }
+    child_cancel(child);
+    errno = failure;
+    return FAIL_ERRNO(error, "cannot run %s", path);
+}
+
+void child_cancel(struct child *child)
+{
+    close(child->gate);
+    kill(child->pid, SIGKILL);
+    waitpid(child->pid, NULL, 0);
+    child->has_ended = true;
+    pthread_sigmask(SIG_SETMASK, &child->old_mask, NULL);
+}
+
 /* What the terminal sends has reached the program already. */
 static void relay_signals(const struct child *child, long milliseconds)
 {
-    sigset_t relayed = relayed_signals();
+    sigset_t relayed = child_relayed_signals();
     siginfo_t signal;
     while (sigtimedwait(&relayed, &signal, &(struct timespec){.tv_nsec = milliseconds * 1000000}) > 0)
         if (!child->has_ended && signal.si_code != SI_KERNEL && signal.si_pid != child->pid)
