@@ -1,0 +1,20 @@
+"""The check that every trace must pass, whatever it holds."""
+import json
+
+from harness import records, unspool
+
+WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64"]
+
+
+def assert_decodes_alike(*arguments):
+    """Pieces, vector code and the cache's size change no output, and counting agrees with listing.
+    Returns the totals and the listing, whose fields are ip and time."""
+    outputs = []
+    for command in ["stats", "--json"], ["decode", "--show", "insns", "--fields", "ip,time"]:
+        outputs.append(unspool(*command, "-j", "1", *arguments).stdout)
+        for way in WAYS:
+            assert unspool(*command, *way, *arguments).stdout == outputs[-1], f"{command[0]} differs with {way}"
+    totals, listing = json.loads(outputs[0]), outputs[1]
+    counted, listed = (totals["instructions"], totals["gaps"]), (len(records(listing)), listing.count("# gap "))
+    assert counted == listed, f"instructions and gaps: {counted} counted, {listed} listed"
+    return totals, listing
