@@ -35,7 +35,8 @@ enum {
     MODEL_DEFERRED_TIP = 2,
     MODEL_ETE = 4,
     MODEL_PTM = 8,
-    MODEL_THRESHOLD = 0xfff << 4
+    MODEL_ETM3 = 16,
+    MODEL_THRESHOLD = 0xfff << 5
 };
 
 struct term {
@@ -68,6 +69,7 @@ static const struct term etm_terms[] = {
     {"branch_broadcast", ETMCR_BRANCH_BROADCAST, false},
     {"ete", MODEL_ETE, true},
     {"ptm", MODEL_PTM, true},
+    {"etm3", MODEL_ETM3, true},
     {0},
 };
 
@@ -145,22 +147,28 @@ static uint32_t trcconfigr_of(uint64_t config)
 static bool configure_etm(struct emulated_unit *unit, enum isa isa, struct settings settings,
                           struct error *error)
 {
-    bool is_ete = settings.model & MODEL_ETE, is_ptm = settings.model & MODEL_PTM;
-    if (isa == ISA_A64 ? is_ptm : is_ete)
-        return FAIL(error, "%s",
-                    is_ete && isa != ISA_A64 ? "ETE is for AArch64 programs" : "PTM is for 32-bit programs");
-    struct etm_config config = etm_default_config(is_ete ? ETM_ETE : is_ptm ? ETM_PTM : ETM_V4);
-    if (is_ptm)
+    static const char *const names[] = {"ETMv3", "PTM", "ETMv4", "ETE"};
+    enum etm_family family = settings.model & MODEL_ETE    ? ETM_ETE
+                             : settings.model & MODEL_PTM  ? ETM_PTM
+                             : settings.model & MODEL_ETM3 ? ETM_V3
+                                                           : ETM_V4;
+    bool is_armv7 = family < ETM_V4;
+    if (isa == ISA_A64 ? is_armv7 : family == ETM_ETE)
+        return FAIL(error, "%s is for %s programs", names[family], is_armv7 ? "32-bit" : "AArch64");
+    if (family == ETM_V3 && (settings.config & ETMCR_RETURN_STACK))
+        return FAIL(error, "ETMv3 has no return stack");
+    struct etm_config config = etm_default_config(family);
+    if (is_armv7)
         config.registers[ETMCR] = settings.config | (settings.config & ETM_CONTEXT_ID ? ETMCR_CONTEXT_ID : 0);
     else
         config.registers[TRCCONFIGR] = trcconfigr_of(settings.config);
     config.registers[ETMCCER] &= ~ETMCCER_64_BIT_TIME; /* perf cannot read those of PTM */
-    config.registers[is_ptm ? ETMTRACEIDR : TRCTRACEIDR] = TRACE_ID;
+    config.registers[is_armv7 ? ETMTRACEIDR : TRCTRACEIDR] = TRACE_ID;
     unsigned threshold = field(settings.model, MODEL_THRESHOLD);
     unit->etm = (struct etm_encoder_options){config, ETM_SYNC_PERIOD, ETM_TIMESTAMP_PERIOD,
                                              threshold ? threshold : ETM_CYCLE_THRESHOLD};
     unit->attr.config = settings.config;
-    unit->protocol = is_ete ? "ETE" : is_ptm ? "PTM" : "ETMv4";
+    unit->protocol = names[family];
     unit->has_clock = settings.config & ETMCR_TIMESTAMPS;
     return true;
 }
