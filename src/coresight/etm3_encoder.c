@@ -82,13 +82,14 @@ static bool step(struct encoder *encoder, const struct encoder_step *step)
     return true;
 }
 
-/* An instruction that faults is traced, and then cancelled. */
+/* An instruction that faults is traced, and then cancelled. OpenCSD can do that only to an atom that has
+ * a P-header to itself. */
 static void exception(struct encoder *encoder, const struct encoder_exception *exception)
 {
     struct etm3_encoder *etm = etm3_of(encoder);
     bool cancels = exception->cause == CAUSE_FAULT;
-    if (cancels)
-        add_atom(etm, true);
+    flush(encoder);
+    etm->passes = cancels;
     flush(encoder);
     etm3_put_exception(&etm->writer, exception, cancels);
     etm3_put_new_thread(&etm->writer);
