@@ -84,6 +84,13 @@ bool output_file_open(struct output_file *file, const char *path, struct error *
     return false;
 }
 
+bool output_file_is_standard(const struct output_file *file)
+{
+    struct stat ours, standard;
+    return fstat(file->descriptor, &ours) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+           ours.st_dev == standard.st_dev && ours.st_ino == standard.st_ino;
+}
+
 bool output_file_drain(struct output_file *file, struct buffer *buffer, struct error *error)
 {
     return buffer_drain(buffer, file->descriptor, error) ||

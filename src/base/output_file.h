@@ -16,6 +16,9 @@ struct output_file {
 /* A NULL path is standard output too. */
 bool output_file_open(struct output_file *file, const char *path, struct error *error);
 
+/* Whether it is the same as standard output, under whatever name. */
+bool output_file_is_standard(const struct output_file *file);
+
 /* Writes a buffer and empties it. */
 bool output_file_drain(struct output_file *file, struct buffer *buffer, struct error *error);
 

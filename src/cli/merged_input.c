@@ -2,6 +2,7 @@
 
 #include "analysis/counts_file.h"
 #include "base/number.h"
+#include "cli/progress_bar.h"
 
 #include <unistd.h>
 
@@ -146,6 +147,7 @@ int merged_input_open(struct merged_input *input, const struct invocation *call,
         if (!finder_add_tree(&input->set.images.finder, *tree, error))
             return STATUS_FAILED;
     VEC_EACH (path, &paths) {
+        progress_bar_set_input((size_t)(path - paths.items), paths.count);
         int status = add_input(input, options, *path, error);
         if (status == STATUS_USAGE || (status != STATUS_OK && paths.count == 1))
             return status;
@@ -155,6 +157,7 @@ int merged_input_open(struct merged_input *input, const struct invocation *call,
             input->skipped++;
         }
     }
+    progress_bar_erase();
     if (input->skipped == paths.count) {
         error_set(error, "none of the %zu inputs could be read", paths.count);
         return STATUS_FAILED;

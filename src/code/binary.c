@@ -85,6 +85,17 @@ bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *a
     return false;
 }
 
+bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset)
+{
+    VEC_EACH (segment, &binary->segments) {
+        if (address - segment->address < segment->size) {
+            *offset = segment->offset + (address - segment->address);
+            return true;
+        }
+    }
+    return false;
+}
+
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header)
 {
     size_t names;

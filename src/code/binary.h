@@ -27,6 +27,7 @@ void binary_close(struct binary *binary);
 
 /* The address that the ELF file gives to the byte at `offset`. */
 bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset);
 
 /* The first section of that name, or NULL. */
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);

@@ -1,0 +1,82 @@
+#include "export/lcov.h"
+
+#include <inttypes.h>
+
+/* A reader knows a function by its name alone, and cuts that at a comma. Lambdas and local overloads have no
+ * linkage name to tell them apart, so they get their line. */
+static void add_function_name(struct buffer *text, const struct function_coverage *function,
+                              const struct map *namesakes)
+{
+    size_t start = text->size;
+    buffer_add_name(text, function->name, false);
+    for (size_t i = start; i < text->size; i++)
+        text->bytes[i] = text->bytes[i] == ',' ? ';' : text->bytes[i];
+    if (map_get(namesakes, map_key_of_string(function->name)) > 1)
+        buffer_printf(text, "@%" PRIu32, function->line);
+    buffer_add_byte(text, '\n');
+}
+
+static void add_functions(struct buffer *text, const struct file_coverage *file)
+{
+    AUTO(map_free) struct map namesakes = {0};
+    VEC_EACH (function, &file->functions)
+        text->failed |= !map_add(&namesakes, map_key_of_string(function->name), 1);
+    VEC_EACH (function, &file->functions) {
+        buffer_printf(text, "FN:%" PRIu32 ",", function->line);
+        add_function_name(text, function, &namesakes);
+    }
+    VEC_EACH (function, &file->functions) {
+        buffer_printf(text, "FNDA:%" PRIu64 ",", function->count);
+        add_function_name(text, function, &namesakes);
+    }
+}
+
+static void add_branches(struct buffer *text, const struct file_coverage *file)
+{
+    unsigned block = 0;
+    VEC_EACH (branch, &file->branches) {
+        block = branch > file->branches.items && branch[-1].line == branch->line ? block + 1 : 0;
+        for (unsigned way = 0; way < 2; way++) {
+            buffer_printf(text, "BRDA:%" PRIu32 ",%u,%u,", branch->line, block, way);
+            if (branch->fell_through || branch->taken)
+                buffer_printf(text, "%" PRIu64 "\n", way ? branch->taken : branch->fell_through);
+            else
+                buffer_add_text(text, "-\n");
+        }
+    }
+}
+
+static void add_totals(struct buffer *text, const char *prefix, const struct coverage_totals *totals,
+                       enum coverage_measure measure)
+{
+    buffer_printf(text, "%sF:%" PRIu64 "\n%sH:%" PRIu64 "\n", prefix, totals->found[measure], prefix,
+                  totals->hit[measure]);
+}
+
+static void add_record(struct buffer *text, const struct file_coverage *file)
+{
+    struct coverage_totals totals = {0};
+    coverage_add_totals(file, &totals);
+    buffer_add_text(text, "TN:\nSF:");
+    buffer_add_name(text, file->path, false);
+    buffer_add_byte(text, '\n');
+    add_functions(text, file);
+    add_totals(text, "FN", &totals, COVERAGE_FUNCTIONS);
+    add_branches(text, file);
+    add_totals(text, "BR", &totals, COVERAGE_BRANCHES);
+    VEC_EACH (line, &file->lines)
+        buffer_printf(text, "DA:%" PRIu64 ",%" PRIu64 "\n", line->line, line->count);
+    add_totals(text, "L", &totals, COVERAGE_LINES);
+    buffer_add_text(text, "end_of_record\n");
+}
+
+bool lcov_write(const struct coverage *coverage, struct output_file *output, struct error *error)
+{
+    AUTO(buffer_free) struct buffer text = {0};
+    VEC_EACH (file, &coverage->files) {
+        add_record(&text, *file);
+        if (!output_file_drain(output, &text, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,7 @@
+/* lcov's tracefile, which genhtml and most coverage services read. */
+#pragma once
+
+#include "analysis/coverage.h"
+#include "base/output_file.h"
+
+bool lcov_write(const struct coverage *coverage, struct output_file *output, struct error *error);
