@@ -4,90 +4,101 @@
 
 #include <pthread.h>
 
-#ifdef HAVE_SCAN
+#ifdef HAVE_VECTORS
 
-/* By header byte and bit 7 of the next, with addresses as they stand in a step. */
-struct address_form {
-    uint64_t sent;      /* the bits that the packet replaces */
-    uint64_t shifted;   /* the bits of its payload that stand one place too low */
-    uint64_t in_place;  /* and those that stand right; the first seven stand two too low */
-    int32_t age;        /* of the address in the history that supplies the rest, negated */
-    int32_t is_address; /* 0 or -1 */
+enum {
+    MATCH = 0x90,
+    SHORT_ADDRESS = 0x95,
+    THREE_BYTE_ADDRESS = 0x94, /* no header: the code of a short address that has a third byte */
+    ADDRESS_32 = 0x9a,
+    ADDRESS_64 = 0x9d,
 };
 
-static struct scan_tables tables;
-static struct address_form forms[256][2];
+/* By code, with addresses as they stand in a step. */
+static struct {
+    struct scan_meanings meanings;
+    uint64_t kept[256];      /* the bits that the packet leaves as they were */
+    uint64_t payload[256];   /* the bits of its payload that hold the address */
+    uint64_t shifted[256];   /* those that stand too low: by two places in the first byte, otherwise by one */
+    int64_t age[256];        /* of the address in the history that supplies the rest, negated */
+    int64_t is_address[256]; /* 0 or -1 */
+} tables;
 static pthread_once_t tables_once = PTHREAD_ONCE_INIT;
 
-static void add_form(uint8_t header, unsigned short_width, unsigned long_width, int age)
+static void add_form(uint8_t code, unsigned width, uint64_t payload, int age)
 {
-    tables.meanings[header].value = STEP_TARGET << STEP_OP_SHIFT;
-    for (unsigned more = 0; more < 2; more++) {
-        unsigned width = more ? long_width : short_width;
-        forms[header][more] =
-            (struct address_form){low_bits(width) << STEP_ADDRESS_SHIFT, width == 17 ? 0xff00 : 0x7f00,
-                                  width == 17 ? 0 : ~low_bits(16), -age, -1};
-    }
+    tables.meanings.last[code] = step_make(0, STEP_TARGET, 0);
+    tables.kept[code] = ~(low_bits(width) << STEP_ADDRESS_SHIFT);
+    tables.payload[code] = payload;
+    tables.shifted[code] = payload & 0xffff;
+    tables.age[code] = -age;
+    tables.is_address[code] = -1;
 }
 
 static void make_tables(void)
 {
-    scan_tables_init(&tables);
+    scan_meanings_init(&tables.meanings);
     for (unsigned header = 0xc0; header < 256; header++) {
         struct atoms atoms = etm4_atoms_of((uint8_t)header);
-        tables.meanings[header] = (struct header_meaning){atoms.bits, atoms.count};
+        scan_meanings_set_outcomes(&tables.meanings, (uint8_t)header, atoms.bits, atoms.count);
     }
     for (uint8_t age = 0; age < 3; age++)
-        add_form(0x90 + age, 0, 0, age);
-    add_form(0x95, 9, 17, 0);
-    add_form(0x9a, 32, 32, 0);
-    add_form(0x9d, 64, 64, 0);
+        add_form(MATCH + age, 0, 0, age);
+    add_form(SHORT_ADDRESS, 9, 0x7f, 0);
+    add_form(THREE_BYTE_ADDRESS, 17, 0xff7f, 0);
+    add_form(ADDRESS_32, 32, 0xffff7f7f, 0);
+    add_form(ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
 }
 
-SCAN_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unused)
+VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unused)
 {
     (void)unused;
-    byte_vector header = vector_load(bytes), high = header & 0xf0;
-    byte_vector address_size =
-        VECTOR_IS(high, 0x90) &
-        vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9), header & 15);
-    byte_vector has_third = VECTOR_IS(header, 0x95) & vector_has_top_bit(vector_load(bytes + 1));
+    byte_vector header = vector_load(bytes);
+    /* With bit 7 clear only for 0x9N, the shuffle gives 0 for all other headers. */
+    byte_vector address_size = vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9), vector_add_saturating(header ^ 0x90, 0x70));
+    byte_vector has_third = VECTOR_IS(header, SHORT_ADDRESS) & vector_has_top_bit(vector_load(bytes + 1));
     byte_vector sign = vector_has_top_bit(vector_load(bytes + 6));
-    byte_vector fits_step = VECTOR_IS(vector_load(bytes + 7), sign) & VECTOR_IS(vector_load(bytes + 8), sign);
-    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d),
-                is_cycles = VECTOR_IS(high, 0x10) | is_long_cycles;
-    byte_vector is_atoms = header & (header + header);
+    byte_vector fits_step = VECTOR_IS((vector_load(bytes + 7) ^ sign) | (vector_load(bytes + 8) ^ sign), 0);
+    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d), is_cycles = VECTOR_IS(header & 0xf0, 0x10) | is_long_cycles;
+    byte_vector is_address = ~VECTOR_IS(address_size, 0) & (fits_step | ~VECTOR_IS(header, ADDRESS_64));
     return (struct packet_guesses){
-        .length = vector_max(address_size, 1 - is_long_cycles) - has_third,
+        .extra_length = vector_max(address_size, 1 - is_long_cycles) - has_third - 1,
+        .code = header + has_third,
         .ignored = is_cycles,
-        .rare =
-            (VECTOR_IS(address_size, 0) & ~(is_atoms | is_cycles)) | (VECTOR_IS(header, 0x9d) & ~fits_step),
+        .common = is_address | (header & (header + header)),
     };
 }
 
-SCAN_TARGET void etm4_scan(struct etm4_packet_context *context, struct window *window, struct steps *steps)
+/* Format 6 has its count, less four, in the low five bits; other formats use values from 21 up. */
+VECTOR_INLINE byte_vector is_short_atoms(byte_vector codes)
+{
+    signed_vector low = (signed_vector)(codes & 31);
+    return codes & (codes + codes) & (byte_vector)((low <= STEP_PACKET_BITS - 4) | (low > 20));
+}
+
+/* The state points to the newest address of a history that grows upwards. */
+static ALWAYS_INLINE uint64_t address_of(const uint8_t *packet, size_t code, void *state)
+{
+    uint64_t **newest = state, sent = load64(packet + 1) & tables.payload[code];
+    sent += sent & tables.shifted[code];
+    sent += (uint8_t)sent;
+    uint64_t address = ((*newest)[tables.age[code]] & tables.kept[code]) | sent << STEP_ADDRESS_SHIFT;
+    (*newest)[1] = address;
+    *newest -= tables.is_address[code];
+    return address;
+}
+
+VECTOR_TARGET void etm4_scan(struct etm4_packet_context *context, struct window *window, struct steps *steps)
 {
     pthread_once(&tables_once, make_tables);
-    const uint8_t *bytes = window->bytes;
     uint64_t history[3 + SCAN_SPAN + 1];
     struct scan scan;
-    for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps); window->at += scan.size) {
+    for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps);) {
         uint64_t *newest = history + 2;
         for (int age = 0; age < 3; age++)
             newest[-age] = context->history[age] << STEP_ADDRESS_SHIFT;
-        scan_packets(&scan, window, &tables, guess, NULL);
-        size_t first = scan_make_steps(&scan, window, &tables, true, steps), end = steps->count;
-#pragma GCC unroll 2
-        for (size_t i = first; i < end; i++) {
-            const uint8_t *packet = bytes + steps->offsets[i];
-            uint64_t payload = load64(packet + 1);
-            const struct address_form *form = &forms[packet[0]][packet[1] >> 7];
-            uint64_t sent = (payload & 0x7f) * 4 + (payload & form->shifted) * 2 + (payload & form->in_place);
-            uint64_t address = (newest[form->age] & ~form->sent) | (sent << STEP_ADDRESS_SHIFT & form->sent);
-            newest[1] = address;
-            newest -= form->is_address;
-            steps->words[i] |= address & (uint64_t)form->is_address;
-        }
+        scan_packets(&scan, window, guess, NULL);
+        scan_make_steps(&scan, window->bytes, &tables.meanings, is_short_atoms, address_of, &newest, steps);
         for (int age = 0; age < 3; age++)
             context->history[age] = step_address(newest[-age]);
     }

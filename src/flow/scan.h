@@ -1,220 +1,172 @@
 /* The vector front half that PT and ETMv4 share: from bytes to steps without a branch on the data.
  *
  * Where a packet starts depends on the length of the one before, which looks serial. But a protocol can say
- * for 32 bytes at once how long a packet would be if it started at each. Shuffling that table through itself
- * four times then follows all chains to the end of each 16 bytes, and only picking the true chain is serial.
+ * for a row of 16 bytes at once where the next packet would be if one started at each. Shuffling that table
+ * through itself gives the packet 2, 4, 8 and 16 further on, and these give the whole chain from any entry. Only
+ * handing the entry from row to row is serial.
  *
  * On other CPUs, and for every packet that a protocol marks as rare, the plain parsers do the work. */
 #pragma once
 
+#include "base/vector.h"
 #include "flow/frontend.h"
 
-#if defined(HAVE_AVX2) || defined(HAVE_NEON)
-#define HAVE_SCAN 1
+#ifdef HAVE_VECTORS
 
-#ifdef HAVE_AVX2
-#define SCAN_TARGET TARGET_AVX2
-enum { VECTOR_SIZE = 32 };
-#else
-#define SCAN_TARGET
-enum { VECTOR_SIZE = 16 };
-#endif
-#define SCAN_INLINE SCAN_TARGET static ALWAYS_INLINE
-
-typedef uint8_t byte_vector __attribute__((vector_size(VECTOR_SIZE)));
-typedef int8_t signed_vector __attribute__((vector_size(VECTOR_SIZE)));
-typedef uint8_t table_vector __attribute__((vector_size(16)));
-typedef uint16_t position_vector __attribute__((vector_size(16)));
-
-SCAN_INLINE byte_vector vector_load(const uint8_t *bytes)
-{
-    byte_vector vector;
-    memcpy(&vector, bytes, sizeof vector);
-    return vector;
-}
-
-#ifdef HAVE_AVX2
-SCAN_INLINE byte_vector vector_of_table(table_vector table)
-{
-    return (byte_vector)_mm256_broadcastsi128_si256((__m128i)table);
-}
-
-/* In each 16 bytes, `table` at the low nibble of `indexes`, or 0 where an index has bit 7 set. */
-SCAN_INLINE byte_vector vector_shuffle(byte_vector table, byte_vector indexes)
-{
-    return (byte_vector)_mm256_shuffle_epi8((__m256i)table, (__m256i)indexes);
-}
-
-SCAN_INLINE byte_vector vector_max(byte_vector a, byte_vector b)
-{
-    return (byte_vector)_mm256_max_epu8((__m256i)a, (__m256i)b);
-}
-
-/* Bit 7 of each byte. */
-SCAN_INLINE uint64_t vector_bits(byte_vector vector)
-{
-    return (uint32_t)_mm256_movemask_epi8((__m256i)vector);
-}
-#else
-SCAN_INLINE byte_vector vector_of_table(table_vector table)
-{
-    return table;
-}
-
-SCAN_INLINE byte_vector vector_shuffle(byte_vector table, byte_vector indexes)
-{
-    return vqtbl1q_u8(table, indexes & 0x8f);
-}
-
-SCAN_INLINE byte_vector vector_max(byte_vector a, byte_vector b)
-{
-    return vmaxq_u8(a, b);
-}
-
-SCAN_INLINE uint64_t vector_bits(byte_vector vector)
-{
-    byte_vector weighted = (vector >> 7) << (byte_vector){0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7};
-    return vaddv_u8(vget_low_u8(weighted)) | (uint64_t)vaddv_u8(vget_high_u8(weighted)) << 8;
-}
-#endif
-
-#define VECTOR_TABLE(...) vector_of_table((table_vector){__VA_ARGS__})
-#define VECTOR_IS(vector, value) ((byte_vector)((vector) == (value)))
-
-SCAN_INLINE byte_vector vector_has_top_bit(byte_vector vector)
-{
-    return (byte_vector)((signed_vector)vector < 0);
-}
-
-/* What a packet would be that started at each byte. The masks count by their bit 7. */
+/* What a packet would be that started at each byte.  */
 struct packet_guesses {
-    byte_vector length;  /* 1 to 16 */
-    byte_vector ignored; /* it makes no step */
-    byte_vector rare;    /* it is left to the plain parser */
+    byte_vector extra_length; /* 0 to 14 bytes after the header */
+    byte_vector code;         /* the header, or whatever else tells the protocol its form */
+    byte_vector ignored;      /* all ones if it makes no step */
+    byte_vector common;       /* without this or bit 7 here, it is left to the plain parser */
 };
 
 enum {
-    SCAN_BLOCK_SIZE = 64,
-    SCAN_SPAN = 16 * SCAN_BLOCK_SIZE,
-    SCAN_MARGIN = SCAN_BLOCK_SIZE + 32, /* bytes that must follow the start of a block */
+    ROW_SIZE = 16,
+    ROWS = VECTOR_SIZE / ROW_SIZE,
+    SCAN_SPAN = 2048,
+    SCAN_MARGIN = 2 * VECTOR_SIZE, /* bytes that must follow the start of a vector */
+    SCAN_GROUP = 64,
 };
 
-/* By header byte: the outcomes that a packet carries, or the step_op that it ends a step with. */
-struct header_meaning {
-    uint32_t value;
-    uint32_t bit_count;
-};
-
-struct scan_tables {
-    struct header_meaning meanings[256];
-    position_vector set_bits[256]; /* the positions of the bits of each byte */
-};
-
-void scan_tables_init(struct scan_tables *tables);
-
+/* The packets that make steps. */
 struct scan {
-    size_t size; /* the bytes passed, up to the next packet's start */
     size_t count;
     bool met_rare;
-    uint16_t starts[SCAN_SPAN + 8]; /* of the packets that make steps */
+    uint8_t codes[SCAN_SPAN + SCAN_GROUP];
+    uint16_t starts[SCAN_SPAN + SCAN_GROUP]; /* in the window */
 };
 
 typedef struct packet_guesses guess_function(const uint8_t *bytes, const void *context);
 
-/* For each byte as a packet's start, within its 16: the starts on the way and where the chain leaves them. */
-struct chains {
-    uint8_t low[SCAN_BLOCK_SIZE], high[SCAN_BLOCK_SIZE], exit[SCAN_BLOCK_SIZE];
+/* Places in a row have 0x70 added. One past the row then has bit 7 set, and a shuffle by it gives 0. */
+#define ROW_PLACES VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a, 0x7b, 0x7c, 0x7d, 0x7e, 0x7f)
+
+/* Moves each place by the table, unless it has left the row. */
+VECTOR_INLINE byte_vector hop(byte_vector table, byte_vector places)
+{
+    return vector_max(places, vector_shuffle(table, places));
+}
+
+/* The places of the packets that are not ignored, in order. `entry` moves on to that of the next vector. */
+VECTOR_INLINE byte_vector follow_chains(const struct packet_guesses *guesses, size_t *entry)
+{
+    byte_vector length = guesses->extra_length + 1, past_ignored = ROW_PLACES + (length & guesses->ignored), hops[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++)
+        past_ignored = hop(past_ignored, past_ignored);
+    hops[0] = hop(past_ignored, ROW_PLACES + length);
+#pragma GCC unroll 3
+    for (int i = 1; i < 4; i++)
+        hops[i] = hop(hops[i - 1], hops[i - 1]);
+
+    uint8_t exits[VECTOR_SIZE], entries[ROWS];
+    byte_vector beyond = hop(hops[3], hops[3]) & 15;
+    memcpy(exits, &beyond, sizeof exits);
+#pragma GCC unroll 2
+    for (size_t row = 0; row < ROWS; row++) {
+        entries[row] = (uint8_t)*entry;
+        *entry = exits[row * ROW_SIZE + *entry];
+    }
+    byte_vector places = vector_shuffle(past_ignored, vector_of_row_starts(entries));
+#pragma GCC unroll 4
+    for (int i = 3; i >= 0; i--)
+        places = vector_interleave(places, hop(hops[i], places));
+    return places;
+}
+
+/* Finds the packets from the window's place on, up to a rare one or the end of a span, and moves past them. */
+VECTOR_INLINE void scan_packets(struct scan *scan, struct window *window, guess_function *guess, const void *context)
+{
+    typedef uint16_t start_vector __attribute__((vector_size(2 * ROW_SIZE)));
+    const uint8_t *bytes = window->bytes;
+    size_t at = window->at, end = MIN(at + SCAN_SPAN, window->size - SCAN_MARGIN + 1), entry = 0, count = 0;
+    start_vector row_start = (start_vector){0} + (uint16_t)(at - 0x70);
+    for (; at < end; at += VECTOR_SIZE) {
+        struct packet_guesses guesses = guess(bytes + at, context);
+        byte_vector places = follow_chains(&guesses, &entry), codes = vector_shuffle(guesses.code, places);
+        uint32_t absent = (uint32_t)vector_bits(places), common = (uint32_t)vector_bits(vector_shuffle(guesses.common, places));
+        uint32_t rare = (absent | common) ^ (uint32_t)low_bits(VECTOR_SIZE);
+        size_t first = count;
+#pragma GCC unroll 2
+        for (size_t row = 0; row < ROWS; row++, row_start += ROW_SIZE) {
+            table_vector row_codes = vector_row(codes, row);
+            start_vector starts = VECTOR_WIDEN(vector_row(places, row), start_vector) + row_start;
+            memcpy(scan->codes + count, &row_codes, sizeof row_codes);
+            memcpy(scan->starts + count, &starts, sizeof starts);
+            count += count_bits((uint16_t)(common >> row * ROW_SIZE));
+            if (UNLIKELY((uint16_t)(rare >> row * ROW_SIZE))) {
+                scan->count = first + count_bits(common & low_bits(lowest_bit(rare)));
+                scan->met_rare = true;
+                window->at = scan->starts[scan->count];
+                return;
+            }
+        }
+    }
+    scan->count = count;
+    scan->met_rare = false;
+    window->at = at + entry;
+}
+
+/* By a packet's code: what it adds to a step as the first of two packets, and as the last. */
+struct scan_meanings {
+    uint64_t first[256]; /* the outcomes of a short packet; STEP_NO_BITS for any other */
+    uint64_t last[256];
 };
 
-SCAN_INLINE void follow_chains(byte_vector length, struct chains *chains, size_t at)
+static inline void scan_meanings_init(struct scan_meanings *meanings)
 {
-    /* With 0x70 added, a position past these 16 bytes has bit 7 set, and a shuffle by it gives 0. */
-    byte_vector next = length + VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a,
-                                             0x7b, 0x7c, 0x7d, 0x7e, 0x7f);
-    byte_vector low = VECTOR_TABLE(1, 2, 4, 8, 16, 32, 64, 128);
-    byte_vector high = VECTOR_TABLE(0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 8, 16, 32, 64, 128);
-#pragma GCC unroll 4
-    for (int round = 0; round < 4; round++) {
-        if (round < 3)
-            low |= vector_shuffle(low, next);
-        high |= vector_shuffle(high, next);
-        next = vector_max(next, vector_shuffle(next, next));
-    }
-    next &= 15;
-    memcpy(chains->low + at, &low, sizeof low);
-    memcpy(chains->high + at, &high, sizeof high);
-    memcpy(chains->exit + at, &next, sizeof next);
+    for (size_t code = 0; code < 256; code++)
+        meanings->first[code] = STEP_NO_BITS;
 }
 
-/* Finds the packets from the window's place on, up to a rare one or the end of a span. */
-SCAN_INLINE void scan_packets(struct scan *scan, const struct window *window,
-                              const struct scan_tables *tables, guess_function *guess, const void *context)
+static inline void scan_meanings_set_outcomes(struct scan_meanings *meanings, uint8_t code, uint64_t bits, unsigned count)
 {
-    const uint8_t *bytes = window->bytes + window->at;
-    size_t span = MIN(SCAN_SPAN, window->size - window->at - SCAN_MARGIN + 1), entry = 0, at = 0;
-    uint16_t *out = scan->starts;
-    position_vector base = {0};
-    uint64_t rare = 0;
-    for (; at < span && !rare; at += SCAN_BLOCK_SIZE) {
-        struct chains chains;
-        uint64_t ignored = 0, starts = 0;
-#pragma GCC unroll 4
-        for (size_t i = 0; i < SCAN_BLOCK_SIZE; i += VECTOR_SIZE) {
-            struct packet_guesses guesses = guess(bytes + at + i, context);
-            ignored |= vector_bits(guesses.ignored) << i;
-            rare |= vector_bits(guesses.rare) << i;
-            follow_chains(guesses.length, &chains, i);
-        }
-#pragma GCC unroll 4
-        for (size_t i = 0; i < SCAN_BLOCK_SIZE; i += 16) {
-            starts |= (uint64_t)chains.low[i + entry] << i | (uint64_t)chains.high[i + entry] << (i + 8);
-            entry = chains.exit[i + entry];
-        }
-        rare &= starts;
-        starts &= ~ignored & (rare - 1) & ~rare;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < SCAN_BLOCK_SIZE; i += 8, base += 8) {
-            uint8_t part = (uint8_t)(starts >> i);
-            position_vector positions = tables->set_bits[part] + base;
-            memcpy(out, &positions, sizeof positions);
-            out += count_bits(part);
-        }
-    }
-    scan->count = (size_t)(out - scan->starts);
-    scan->met_rare = rare;
-    scan->size = rare ? at - SCAN_BLOCK_SIZE + lowest_bit(rare) : at + entry;
+    meanings->first[code] = count <= STEP_PACKET_BITS ? BIT(count) | bits : STEP_NO_BITS;
+    meanings->last[code] = step_make(0, STEP_BITS, BIT(count) | bits);
 }
 
-/* Makes the steps of the scanned packets, all but their addresses, and returns the index of the first. */
-SCAN_INLINE size_t scan_make_steps(const struct scan *scan, const struct window *window,
-                                   const struct scan_tables *tables, bool has_long_packets,
-                                   struct steps *steps)
+/* Has bit 7 set for the codes of short packets of outcomes. */
+typedef byte_vector short_function(byte_vector codes);
+
+/* The address of the packet at `packet`, as it stands in a step, or 0. */
+typedef uint64_t address_function(const uint8_t *packet, size_t code, void *state);
+
+/* Of a group of packets, those that end a step: all but the first, third and so on of each series of short ones. */
+static inline uint64_t step_ends(uint64_t shorts, bool one_waits)
 {
-    const uint8_t *bytes = window->bytes;
-    size_t first = steps->count, count = first, origin = window->at;
-    uint64_t bits = steps->bits;
+    const uint64_t even = UINT64_C(0x5555555555555555);
+    shorts &= ~(uint64_t)one_waits;
+    uint64_t series_starts = shorts & ~(shorts << 1);
+    uint64_t from_even = shorts & ~(shorts + (series_starts & even));
+    return ~(shorts & ~(from_even ^ even));
+}
+
+VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes, const struct scan_meanings *meanings,
+                                   short_function *is_short, address_function *address_of, void *state, struct steps *steps)
+{
+    size_t count = steps->count;
+    uint64_t waiting = steps->bits;
+    for (size_t group = 0; group < scan->count; group += SCAN_GROUP) {
+        const uint8_t *codes = scan->codes + group;
+        const uint16_t *starts = scan->starts + group;
+        unsigned size = (unsigned)MIN(scan->count - group, SCAN_GROUP);
+        uint64_t shorts = 0;
 #pragma GCC unroll 4
-    for (size_t i = 0; i < scan->count; i++) {
-        size_t at = origin + scan->starts[i];
-        const struct header_meaning *meaning = &tables->meanings[bytes[at]];
-        if (has_long_packets && UNLIKELY(meaning->bit_count > STEP_PACKET_BITS)) {
-            steps->count = count;
-            steps->bits = (uint32_t)bits;
-            steps->offset = (uint32_t)at;
-            steps_add_bits(steps, meaning->value, meaning->bit_count);
-            count = steps->count;
-            bits = steps->bits;
-            continue;
+        for (size_t i = 0; i < SCAN_GROUP; i += VECTOR_SIZE)
+            shorts |= vector_bits(is_short(vector_load(codes + i))) << i;
+        uint64_t ends = step_ends(shorts, waiting != STEP_NO_BITS) & low_bits(size);
+        uint64_t first = waiting != STEP_NO_BITS ? waiting : meanings->first[codes[0]];
+        waiting = ends >> (size - 1) ? STEP_NO_BITS : meanings->first[codes[size - 1]];
+        for (; ends; ends &= ends - 1, count++) {
+            size_t last = lowest_bit(ends), code = codes[last], start = starts[last];
+            steps->offsets[count] = (uint16_t)start;
+            steps->words[count] = address_of(bytes + start, code, state) | meanings->last[code] | first;
+            first = meanings->first[codes[last + 1]];
         }
-        bits = bits << meaning->bit_count | meaning->value;
-        steps->words[count] = bits;
-        steps->offsets[count] = (uint32_t)at;
-        count += bits >= STEP_FULL;
-        bits = __builtin_expect_with_probability(bits >= STEP_FULL, 1, 0.5) ? STEP_NO_BITS : bits;
     }
     steps->count = count;
-    steps->bits = (uint32_t)bits;
-    return first;
+    steps->bits = (uint32_t)waiting;
 }
 
 static inline bool scan_can_go_on(const struct window *window, const struct steps *steps)

@@ -12,8 +12,9 @@
 #include "flow/gap.h"
 
 enum step_op {
-    STEP_BITS,   /* only outcomes. Address 1 marks those of a long packet, whose targets may all come after it
-                  */
+    /* Only outcomes. The address may hold more of them, under a leading 1. If it is just that 1, they belong to
+     * a long packet, whose targets may all come after it. */
+    STEP_BITS,
     STEP_TARGET, /* an indirect branch went to the address */
     STEP_ENABLE, /* tracing starts at the address */
     STEP_LEAVE,  /* tracing stops at a branch to the address, or to somewhere unknown if it is 0 */
@@ -77,7 +78,7 @@ struct steps {
     uint32_t bits;   /* outcomes that are in no step yet, under a leading 1 */
     uint32_t offset; /* of the current packet in the window */
     uint64_t words[STEPS_PER_BATCH + STEPS_SLACK];
-    uint32_t offsets[STEPS_PER_BATCH + STEPS_SLACK]; /* of the packet that completed each step */
+    uint16_t offsets[STEPS_PER_BATCH + STEPS_SLACK]; /* of the packet that completed each step */
     struct note notes[NOTES_PER_BATCH + STEPS_SLACK];
 };
 
@@ -108,7 +109,7 @@ static inline bool steps_are_full(const struct steps *steps)
 
 static inline void steps_put(struct steps *steps, enum step_op op, uint64_t address)
 {
-    steps->offsets[steps->count] = steps->offset;
+    steps->offsets[steps->count] = (uint16_t)steps->offset;
     steps->words[steps->count++] = step_make(steps->bits, op, address);
     steps->bits = STEP_NO_BITS;
 }
@@ -149,4 +150,14 @@ static inline void steps_add_bits(struct steps *steps, uint64_t bits, unsigned c
         if (steps->bits >= STEP_FULL)
             steps_put(steps, STEP_BITS, 0);
     }
+}
+
+/* Adds a packet of 1 to 31 outcomes by the rule that the vector path follows too: a short one waits for the
+ * next packet, unless one is waiting already. */
+static inline void steps_add_packet(struct steps *steps, uint64_t bits, unsigned count)
+{
+    if (steps->bits == STEP_NO_BITS && count <= STEP_PACKET_BITS)
+        steps->bits = (uint32_t)(BIT(count) | bits);
+    else
+        steps_put(steps, STEP_BITS, BIT(count) | bits);
 }

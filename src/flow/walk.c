@@ -519,6 +519,11 @@ static void begin(struct walk *walk, struct graph *graph, uint32_t node)
 /* Outcomes that are held for a deferred target can be followed only by more of the same packet. */
 static void add_input(struct walk *walk, uint64_t bits, enum step_op op, uint64_t address)
 {
+    if (op == STEP_BITS && address > 1) {
+        bits = (bits - 1) << highest_bit(address);
+        bits += address;
+        address = 0;
+    }
     unsigned count = highest_bit(bits);
     if (walk->bit_count && count && !(walk->address && op == STEP_BITS && address))
         lose(walk, GAP_MISMATCH);

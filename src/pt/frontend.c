@@ -227,7 +227,7 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
     case PT_TNT8:
     case PT_TNT64:
         release_remark(parser);
-        (packet->kind == PT_TNT8 ? steps_add_bits : add_long_outcomes)(parser->steps, packet->value,
+        (packet->kind == PT_TNT8 ? steps_add_packet : add_long_outcomes)(parser->steps, packet->value,
                                                                        packet->detail);
         state->expectation = EXPECT_ANYTHING;
         break;

@@ -4,106 +4,105 @@
 
 #include <pthread.h>
 
-#ifdef HAVE_SCAN
+#ifdef HAVE_VECTORS
 
 /* By header byte, with addresses as they stand in a step. */
-struct address_form {
-    uint64_t sent;  /* the bits that the packet replaces */
-    uint64_t shown; /* all of them if the packet has an address */
-};
-
-static struct scan_tables tables;
-static struct address_form forms[256];
+static struct {
+    struct scan_meanings meanings;
+    uint64_t sent[256];  /* the bits that the packet replaces */
+    uint64_t shown[256]; /* all of them if the packet has an address */
+} tables;
 static pthread_once_t tables_once = PTHREAD_ONCE_INIT;
 
 static void make_tables(void)
 {
-    scan_tables_init(&tables);
+    static const uint8_t ops[][2] = {{PT_HEADER_TIP, STEP_TARGET}, {PT_HEADER_TIP_PGE, STEP_ENABLE}, {PT_HEADER_TIP_PGD, STEP_LEAVE}};
+    scan_meanings_init(&tables.meanings);
     for (unsigned header = 4; header < 256; header += 2) {
         unsigned count = highest_bit(header >> 1);
-        tables.meanings[header] = (struct header_meaning){(uint32_t)(header >> 1 & low_bits(count)), count};
+        scan_meanings_set_outcomes(&tables.meanings, (uint8_t)header, header >> 1 & low_bits(count), count);
     }
     for (unsigned form = PT_IP_NONE; form <= PT_IP_48_SIGNED; form++) {
-        static const uint8_t ops[][2] = {
-            {PT_HEADER_TIP, STEP_TARGET}, {PT_HEADER_TIP_PGE, STEP_ENABLE}, {PT_HEADER_TIP_PGD, STEP_LEAVE}};
         for (size_t i = 0; i < COUNT_OF(ops); i++) {
             unsigned header = form << 5 | ops[i][0];
-            tables.meanings[header].value = (uint32_t)ops[i][1] << STEP_OP_SHIFT;
-            forms[header] =
-                (struct address_form){low_bits(16 * form) << STEP_ADDRESS_SHIFT, form ? UINT64_MAX : 0};
+            tables.meanings.last[header] = step_make(0, (enum step_op)ops[i][1], 0);
+            tables.sent[header] = low_bits(16 * form) << STEP_ADDRESS_SHIFT;
+            tables.shown[header] = form ? UINT64_MAX : 0;
         }
     }
 }
 
-/* All ones where the request makes a kind of packet matter. */
-struct wanted {
-    uint8_t coarse_time, cut_cycles;
+/* A header is looked up by each nibble, and has the properties that both allow. */
+enum { TWO_BYTES = 1, ADDRESS_SIZE = 6, IS_LONG_CYC = 8, IS_PAD = 16, IS_MTC = 32, IS_CYC = 64 };
+enum { RARE = 1, EXTENDED = 2, NOT_MTC = 4, ODD_TIP = 8, ODD_PGE = 16 };
+
+struct variant {
+    byte_vector by_high_nibble, rare_by_high_nibble;
+    byte_vector rare_second; /* of a long CYC */
 };
 
-SCAN_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *context)
+VECTOR_INLINE struct variant variant_for(const struct parse_request *request)
 {
-    const struct wanted *wanted = context;
-    byte_vector header = vector_load(bytes), second = vector_load(bytes + 1), third = vector_load(bytes + 2);
-    byte_vector low = header & 15, high = header >> 4;
-
-    /* Each bit stands for a kind of header, and is set where both nibbles allow that kind. */
-    enum { TARGET = 1, ENABLE = 2, LEAVE = 4, MTC = 8, CYC = 16, LONG_CYC = 32, EVEN = 128 };
-    byte_vector kind = vector_shuffle(VECTOR_TABLE(EVEN, ENABLE | LEAVE, EVEN, CYC, EVEN, 0, EVEN, LONG_CYC,
-                                                   EVEN, MTC, EVEN, CYC, EVEN, TARGET, EVEN, LONG_CYC),
-                                      low) &
-                       (vector_shuffle(VECTOR_TABLE(LEAVE, 0, TARGET | LEAVE, ENABLE, TARGET | LEAVE,
-                                                    ENABLE | MTC, TARGET | LEAVE, ENABLE),
-                                       high) |
-                        (EVEN | CYC | LONG_CYC));
-    byte_vector no_address = VECTOR_IS(kind & (TARGET | ENABLE | LEAVE), 0);
-    byte_vector is_mtc = VECTOR_IS(kind, MTC), is_long_cyc = VECTOR_IS(kind, LONG_CYC);
-    byte_vector is_cyc = VECTOR_IS(kind, CYC) | is_long_cyc;
-    byte_vector has_third = is_long_cyc & VECTOR_IS(second & 1, 1);
-
-    /* PIP, VMCS and CBR, which say nothing about the flow. */
-    byte_vector is_extended = VECTOR_IS(header, 2);
-    byte_vector state_size = is_extended & ((VECTOR_IS(second, 0x43) & 7) | (VECTOR_IS(second, 0xc8) & 6) |
-                                            (VECTOR_IS(second, 0x03) & 3));
-    byte_vector may_hide_overflow = is_long_cyc & VECTOR_IS(second, 2) & VECTOR_IS(third, 0xf3);
-    return (struct packet_guesses){
-        .length = 1 + (high & 6 & ~no_address) + state_size - is_mtc - is_long_cyc - has_third,
-        .ignored = VECTOR_IS(header, 0) | is_cyc | is_mtc | is_extended,
-        .rare = VECTOR_IS(kind, 0) | (is_extended & VECTOR_IS(state_size, 0)) |
-                (has_third & VECTOR_IS(third & 1, 1)) | (is_mtc & wanted->coarse_time) |
-                (may_hide_overflow & wanted->cut_cycles),
+    enum { ANY = TWO_BYTES | IS_LONG_CYC | IS_CYC, EVEN = RARE | NOT_MTC, ODD = EVEN | ODD_TIP, WIDE = ODD | ODD_PGE };
+    const struct pt_config *config = request->config;
+    bool skips_mtc = request->clock == CLOCK_UNUSED;
+    uint8_t mtc = skips_mtc ? IS_MTC : 0, mtc_rare = skips_mtc ? RARE | ODD_TIP : ODD;
+    return (struct variant){
+        VECTOR_TABLE(ANY | IS_PAD, ANY, ANY | 2, ANY | 2, ANY | 4, ANY | 4 | mtc, ANY | 6, ANY | 6, ANY, ANY, ANY, ANY, ANY, ANY, ANY, ANY),
+        VECTOR_TABLE(ODD | EXTENDED, WIDE, EVEN, ODD, EVEN, mtc_rare, EVEN, ODD, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE),
+        (byte_vector){0} + (uint8_t)(config->errata & PT_SKD007 ? 2 : 0),
     };
 }
 
-SCAN_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request,
-                         struct window *window, struct steps *steps)
+VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *context)
 {
-    const struct pt_config *config = request->config;
-    const struct wanted wanted = {
-        .coarse_time = request->clock == CLOCK_UNUSED ? 0 : 0xff,
-        .cut_cycles = config->errata & PT_SKD007 ? 0xff : 0,
+    enum { LONG_CYC = IS_CYC | IS_LONG_CYC | TWO_BYTES };
+    const struct variant *variant = context;
+    byte_vector header = vector_load(bytes), second = vector_load(bytes + 1), low = header & 15, high = header >> 4;
+    byte_vector kind = vector_shuffle(variant->by_high_nibble, high) &
+                       vector_shuffle(VECTOR_TABLE(IS_PAD, ADDRESS_SIZE, 0, IS_CYC, 0, 0, 0, LONG_CYC, 0, IS_MTC | TWO_BYTES, 0, IS_CYC, 0, ADDRESS_SIZE, 0, LONG_CYC), low);
+    byte_vector rare = vector_shuffle(variant->rare_by_high_nibble, high) &
+                       vector_shuffle(VECTOR_TABLE(0, ODD_PGE, EXTENDED, 0, 0, RARE, 0, 0, 0, NOT_MTC, 0, 0, 0, ODD_TIP, 0, 0), low);
+    /* A CYC may have a third byte. One with more is rare, and so is one that OVF may have cut. */
+    byte_vector is_long_cyc = VECTOR_IS(kind, LONG_CYC), has_third = is_long_cyc & second & 1;
+    rare |= (has_third & vector_load(bytes + 2)) | (is_long_cyc & VECTOR_IS(second, variant->rare_second));
+    byte_vector common = VECTOR_IS(rare, 0);
+    return (struct packet_guesses){
+        .extra_length = (kind & (ADDRESS_SIZE | TWO_BYTES)) + has_third,
+        .code = header,
+        .ignored = (byte_vector)((signed_vector)kind >= IS_PAD) & common,
+        .common = common,
     };
+}
+
+VECTOR_INLINE byte_vector is_tnt(byte_vector headers)
+{
+    return VECTOR_IS(headers & 1, 0);
+}
+
+static ALWAYS_INLINE uint64_t address_of(const uint8_t *packet, size_t header, void *state)
+{
+    uint64_t *last = state;
+    *last ^= (*last ^ load64(packet) << 8) & tables.sent[header];
+    return *last & tables.shown[header];
+}
+
+VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window, struct steps *steps)
+{
     pthread_once(&tables_once, make_tables);
-    const uint8_t *bytes = window->bytes;
-    uint64_t address = context->last_ip << STEP_ADDRESS_SHIFT;
+    const struct variant variant = variant_for(request);
+    uint64_t last = context->last_ip << STEP_ADDRESS_SHIFT;
     struct scan scan;
-    for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps); window->at += scan.size) {
-        scan_packets(&scan, window, &tables, guess, &wanted);
-        size_t first = scan_make_steps(&scan, window, &tables, false, steps), end = steps->count;
-#pragma GCC unroll 4
-        for (size_t i = first; i < end; i++) {
-            const uint8_t *packet = bytes + steps->offsets[i];
-            const struct address_form *form = &forms[packet[0]];
-            address = (address & ~form->sent) | (load64(packet) << 8 & form->sent);
-            steps->words[i] |= address & form->shown;
-        }
+    for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps);) {
+        scan_packets(&scan, window, guess, &variant);
+        scan_make_steps(&scan, window->bytes, &tables.meanings, is_tnt, address_of, &last, steps);
     }
-    context->last_ip = step_address(address);
+    context->last_ip = step_address(last);
 }
 
 #else
 
-void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window,
-             struct steps *steps)
+void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window, struct steps *steps)
 {
     (void)context, (void)request, (void)window, (void)steps;
 }
