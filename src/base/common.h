@@ -86,7 +86,13 @@ static inline unsigned highest_bit(uint64_t value)
 
 static inline unsigned count_bits(uint64_t value)
 {
-    return (unsigned)__builtin_popcountll(value);
+    /* Compilers turn this into one instruction where there is one; the builtin is a call where there is not.
+     */
+    value -= value >> 1 & UINT64_C(0x5555555555555555);
+    value = (value & UINT64_C(0x3333333333333333)) + (value >> 2 & UINT64_C(0x3333333333333333));
+    return (unsigned)(((value + (value >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f)) *
+                          UINT64_C(0x0101010101010101) >>
+                      56);
 }
 
 static inline uint64_t round_up(uint64_t value, uint64_t unit)

@@ -70,7 +70,8 @@ VECTOR_INLINE byte_vector vector_of_row_starts(const uint8_t *bytes)
 
 VECTOR_INLINE table_vector vector_row(byte_vector vector, size_t row)
 {
-    return (table_vector)(row ? _mm256_extracti128_si256((__m256i)vector, 1) : _mm256_castsi256_si128((__m256i)vector));
+    return (table_vector)(row ? _mm256_extracti128_si256((__m256i)vector, 1)
+                              : _mm256_castsi256_si128((__m256i)vector));
 }
 #else
 VECTOR_INLINE byte_vector vector_of_table(table_vector table)

@@ -55,11 +55,13 @@ VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unus
     (void)unused;
     byte_vector header = vector_load(bytes);
     /* With bit 7 clear only for 0x9N, the shuffle gives 0 for all other headers. */
-    byte_vector address_size = vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9), vector_add_saturating(header ^ 0x90, 0x70));
+    byte_vector address_size = vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9),
+                                              vector_add_saturating(header ^ 0x90, 0x70));
     byte_vector has_third = VECTOR_IS(header, SHORT_ADDRESS) & vector_has_top_bit(vector_load(bytes + 1));
     byte_vector sign = vector_has_top_bit(vector_load(bytes + 6));
     byte_vector fits_step = VECTOR_IS((vector_load(bytes + 7) ^ sign) | (vector_load(bytes + 8) ^ sign), 0);
-    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d), is_cycles = VECTOR_IS(header & 0xf0, 0x10) | is_long_cycles;
+    byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d),
+                is_cycles = VECTOR_IS(header & 0xf0, 0x10) | is_long_cycles;
     byte_vector is_address = ~VECTOR_IS(address_size, 0) & (fits_step | ~VECTOR_IS(header, ADDRESS_64));
     return (struct packet_guesses){
         .extra_length = vector_max(address_size, 1 - is_long_cycles) - has_third - 1,

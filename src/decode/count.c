@@ -25,6 +25,7 @@ struct worker {
     const struct stream *stream; /* to which the counts in the runs belong */
     unsigned busy;               /* the first so many lanes */
     bool wants_pieces;
+    enum simd simd;
     struct decoder *lanes[WALKER_LANES], *spare;
     struct piece *pieces[WALKER_LANES];
     struct flow_batch batch;
@@ -149,7 +150,7 @@ static unsigned count_on_lanes(struct worker *worker)
     for (; count < worker->busy && worker->lanes[count]->walker.graph == worker->lanes[0]->walker.graph;
          count++)
         walkers[count] = &worker->lanes[count]->walker;
-    return walkers_count_known_runs(walkers, count);
+    return walkers_count_known_runs(walkers, count, worker->simd);
 }
 
 static bool count_pieces(struct worker *worker)
@@ -183,6 +184,7 @@ static void work(void *context, unsigned index)
         .joiner = {&worker.engine, &worker, keep_piece, discard_piece, decode_from},
         .harvest_state = job->harvester->open(job->harvester->owner),
         .wants_pieces = true,
+        .simd = decode_simd(job->options),
     };
     worker.engine.before_clearing = release_graph;
     worker.engine.owner = &worker;

@@ -2,7 +2,7 @@
 
 #include "base/pages.h"
 
-enum { SMALL_FIRST_BITS = 12, LARGE_FIRST_BITS = 18, GROWTH_BITS = 2, MAX_BITS = 24 };
+enum { SMALL_FIRST_BITS = 12, LARGE_FIRST_BITS = 16, GROWTH_BITS = 1, MAX_BITS = 24 };
 
 /* Probes can run past the last slot by at most the number of items. */
 static const size_t reserved_size = 2 * sizeof(uint32_t) << MAX_BITS;

@@ -38,7 +38,7 @@ static void index_run(struct runs *runs, uint32_t id)
 {
     const struct run *run = &runs->all[id];
     if (run->node)
-        index_insert(&runs->index, run_hash(run->node, run->input), id);
+        index_insert(&runs->index, run_hash(run->node & ~NODE_IRREGULAR, run->input), id);
 }
 
 struct run *runs_add(struct runs *runs, struct run run, const uint32_t *path_end)

@@ -76,27 +76,41 @@ static inline uint32_t run_next_node(const struct run *run)
     return run->exit & (uint32_t)low_bits(RUN_DEPTH_SHIFT);
 }
 
-static inline int run_depth_change(const struct run *run)
+static inline int64_t run_depth_change(const struct run *run)
 {
-    return (int32_t)run->exit >> RUN_DEPTH_SHIFT;
+    return (int64_t)(int32_t)run->exit >> RUN_DEPTH_SHIFT;
+}
+
+/* Moves what it finds to the first slot. A collision costs a mispredicted branch, and this way only those
+ * between runs that are both in use recur. */
+static ALWAYS_INLINE struct run *runs_find_further(struct run *all, uint32_t *first, uint32_t node,
+                                                   uint64_t input)
+{
+    for (uint32_t *slot = first, id; *first && (id = *++slot);) {
+        if (all[id].input == input && all[id].node == node) {
+            *slot = *first;
+            *first = id;
+            return &all[id];
+        }
+    }
+    return NULL;
 }
 
 static ALWAYS_INLINE struct run *runs_find_in(struct run *all, struct index index, uint32_t node,
                                               uint64_t input)
 {
-    const uint32_t *slot = index_first(&index, run_hash(node, input));
+    uint32_t *slot = index_first(&index, run_hash(node, input));
     struct run *run = &all[*slot];
-    while (UNLIKELY(run->input != input || run->node != node)) {
-        if (run == all)
-            return NULL;
-        run = &all[*++slot];
-    }
-    return run;
+    return LIKELY(run->input == input && run->node == node) ? run : runs_find_further(all, slot, node, input);
 }
 
+/* Finds irregular runs too. */
 static inline struct run *runs_find(const struct runs *runs, uint32_t node, uint64_t input)
 {
-    return runs_find_in(runs->all, runs->index, node, input);
+    for (const uint32_t *slot = index_first(&runs->index, run_hash(node, input)); *slot; slot++)
+        if (runs->all[*slot].input == input && (runs->all[*slot].node & ~NODE_IRREGULAR) == node)
+            return &runs->all[*slot];
+    return NULL;
 }
 
 static inline const uint32_t *runs_path(const struct runs *runs, const struct run *run)

@@ -2,8 +2,8 @@
  *
  * Where a packet starts depends on the length of the one before, which looks serial. But a protocol can say
  * for a row of 16 bytes at once where the next packet would be if one started at each. Shuffling that table
- * through itself gives the packet 2, 4, 8 and 16 further on, and these give the whole chain from any entry. Only
- * handing the entry from row to row is serial.
+ * through itself gives the packet 2, 4, 8 and 16 further on, and these give the whole chain from any entry.
+ * Only handing the entry from row to row is serial.
  *
  * On other CPUs, and for every packet that a protocol marks as rare, the plain parsers do the work. */
 #pragma once
@@ -40,7 +40,9 @@ struct scan {
 typedef struct packet_guesses guess_function(const uint8_t *bytes, const void *context);
 
 /* Places in a row have 0x70 added. One past the row then has bit 7 set, and a shuffle by it gives 0. */
-#define ROW_PLACES VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a, 0x7b, 0x7c, 0x7d, 0x7e, 0x7f)
+#define ROW_PLACES                                                                                         \
+    VECTOR_TABLE(0x70, 0x71, 0x72, 0x73, 0x74, 0x75, 0x76, 0x77, 0x78, 0x79, 0x7a, 0x7b, 0x7c, 0x7d, 0x7e, \
+                 0x7f)
 
 /* Moves each place by the table, unless it has left the row. */
 VECTOR_INLINE byte_vector hop(byte_vector table, byte_vector places)
@@ -51,7 +53,8 @@ VECTOR_INLINE byte_vector hop(byte_vector table, byte_vector places)
 /* The places of the packets that are not ignored, in order. `entry` moves on to that of the next vector. */
 VECTOR_INLINE byte_vector follow_chains(const struct packet_guesses *guesses, size_t *entry)
 {
-    byte_vector length = guesses->extra_length + 1, past_ignored = ROW_PLACES + (length & guesses->ignored), hops[4];
+    byte_vector length = guesses->extra_length + 1, past_ignored = ROW_PLACES + (length & guesses->ignored),
+                hops[4];
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++)
         past_ignored = hop(past_ignored, past_ignored);
@@ -75,8 +78,10 @@ VECTOR_INLINE byte_vector follow_chains(const struct packet_guesses *guesses, si
     return places;
 }
 
-/* Finds the packets from the window's place on, up to a rare one or the end of a span, and moves past them. */
-VECTOR_INLINE void scan_packets(struct scan *scan, struct window *window, guess_function *guess, const void *context)
+/* Finds the packets from the window's place on, up to a rare one or the end of a span, and moves past them.
+ */
+VECTOR_INLINE void scan_packets(struct scan *scan, struct window *window, guess_function *guess,
+                                const void *context)
 {
     typedef uint16_t start_vector __attribute__((vector_size(2 * ROW_SIZE)));
     const uint8_t *bytes = window->bytes;
@@ -85,7 +90,8 @@ VECTOR_INLINE void scan_packets(struct scan *scan, struct window *window, guess_
     for (; at < end; at += VECTOR_SIZE) {
         struct packet_guesses guesses = guess(bytes + at, context);
         byte_vector places = follow_chains(&guesses, &entry), codes = vector_shuffle(guesses.code, places);
-        uint32_t absent = (uint32_t)vector_bits(places), common = (uint32_t)vector_bits(vector_shuffle(guesses.common, places));
+        uint32_t absent = (uint32_t)vector_bits(places),
+                 common = (uint32_t)vector_bits(vector_shuffle(guesses.common, places));
         uint32_t rare = (absent | common) ^ (uint32_t)low_bits(VECTOR_SIZE);
         size_t first = count;
 #pragma GCC unroll 2
@@ -94,7 +100,7 @@ VECTOR_INLINE void scan_packets(struct scan *scan, struct window *window, guess_
             start_vector starts = VECTOR_WIDEN(vector_row(places, row), start_vector) + row_start;
             memcpy(scan->codes + count, &row_codes, sizeof row_codes);
             memcpy(scan->starts + count, &starts, sizeof starts);
-            count += count_bits((uint16_t)(common >> row * ROW_SIZE));
+            count += (size_t)__builtin_popcount((uint16_t)(common >> row * ROW_SIZE));
             if (UNLIKELY((uint16_t)(rare >> row * ROW_SIZE))) {
                 scan->count = first + count_bits(common & low_bits(lowest_bit(rare)));
                 scan->met_rare = true;
@@ -120,7 +126,8 @@ static inline void scan_meanings_init(struct scan_meanings *meanings)
         meanings->first[code] = STEP_NO_BITS;
 }
 
-static inline void scan_meanings_set_outcomes(struct scan_meanings *meanings, uint8_t code, uint64_t bits, unsigned count)
+static inline void scan_meanings_set_outcomes(struct scan_meanings *meanings, uint8_t code, uint64_t bits,
+                                              unsigned count)
 {
     meanings->first[code] = count <= STEP_PACKET_BITS ? BIT(count) | bits : STEP_NO_BITS;
     meanings->last[code] = step_make(0, STEP_BITS, BIT(count) | bits);
@@ -132,7 +139,8 @@ typedef byte_vector short_function(byte_vector codes);
 /* The address of the packet at `packet`, as it stands in a step, or 0. */
 typedef uint64_t address_function(const uint8_t *packet, size_t code, void *state);
 
-/* Of a group of packets, those that end a step: all but the first, third and so on of each series of short ones. */
+/* Of a group of packets, those that end a step: all but the first, third and so on of each series of short
+ * ones. */
 static inline uint64_t step_ends(uint64_t shorts, bool one_waits)
 {
     const uint64_t even = UINT64_C(0x5555555555555555);
@@ -142,8 +150,9 @@ static inline uint64_t step_ends(uint64_t shorts, bool one_waits)
     return ~(shorts & ~(from_even ^ even));
 }
 
-VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes, const struct scan_meanings *meanings,
-                                   short_function *is_short, address_function *address_of, void *state, struct steps *steps)
+VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes,
+                                   const struct scan_meanings *meanings, short_function *is_short,
+                                   address_function *address_of, void *state, struct steps *steps)
 {
     size_t count = steps->count;
     uint64_t waiting = steps->bits;

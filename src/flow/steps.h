@@ -12,8 +12,8 @@
 #include "flow/gap.h"
 
 enum step_op {
-    /* Only outcomes. The address may hold more of them, under a leading 1. If it is just that 1, they belong to
-     * a long packet, whose targets may all come after it. */
+    /* Only outcomes. The address may hold more of them, under a leading 1. If it is just that 1, they belong
+     * to a long packet, whose targets may all come after it. */
     STEP_BITS,
     STEP_TARGET, /* an indirect branch went to the address */
     STEP_ENABLE, /* tracing starts at the address */

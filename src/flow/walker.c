@@ -44,10 +44,10 @@ void walker_save(const struct walker *walker, struct walker_state *state)
     if (state->held.block != BLOCK_UNDECODED && isa_is_aarch32((enum isa)state->place.isa))
         state->place.isa = ISA_A32; /* the next address says which */
     state->node_flags = walker->node & (uint32_t)low_bits(NODE_SHIFT);
-    state->depth = (uint32_t)(walker->top - walker->stack - 1);
+    state->depth = (uint32_t)(walker->top - walker->stack);
     for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
-        state->stack[i] = walker->stack[1 + i] ? saved_block(blocks, walker->stack[1 + i])
-                                               : (struct saved_block){.isa = ISA_COUNT};
+        state->stack[i] =
+            walker->stack[i] ? saved_block(blocks, walker->stack[i]) : (struct saved_block){.isa = ISA_COUNT};
 }
 
 void walker_restore(struct walker *walker, struct graph *graph, const struct walker_state *state)
@@ -58,10 +58,11 @@ void walker_restore(struct walker *walker, struct graph *graph, const struct wal
         graph->blocks.all[held.block].state == BLOCK_UNDECODED)
         blocks_decode(&graph->blocks, held.block, graph->rules.block_enders);
     walker->graph = graph;
+    walker_forget_calls(walker);
     walker->node = make_node(graph, state->node_flags, held);
-    walker->top = walker->stack + 1 + state->depth;
+    walker->top = walker->stack + state->depth;
     for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
-        walker->stack[1 + i] =
+        walker->stack[i] =
             state->stack[i].isa == ISA_COUNT ? 0 : block_in(&graph->blocks, state->space, state->stack[i], 0);
 }
 
@@ -95,33 +96,36 @@ bool walker_enter_space(struct walker *walker, const struct space *space)
     return true;
 }
 
-static bool stack_is_out_of_bounds(const uint32_t *stack, const uint32_t *top)
+/* The stack is aligned so that one bit of the address tells. */
+static bool stack_is_out_of_bounds(const uint32_t *top)
 {
-    return (size_t)((const char *)top - (const char *)(stack + 1)) >= WALKER_STACK_DEPTH * sizeof *stack;
+    return !((uintptr_t)top & WALKER_STACK_SIZE);
 }
 
-static NEVER_INLINE uint32_t *bring_stack_in_bounds(uint32_t *stack, uint32_t *top)
+static NEVER_INLINE uint32_t *bring_stack_in_bounds(uint32_t *top)
 {
-    if (top == stack) {
-        stack[1] = 0;
-        return stack + 1;
+    if ((uintptr_t)(top + 1) & WALKER_STACK_SIZE) {
+        top[1] = 0;
+        return top + 1;
     }
-    memmove(stack + 1, top - WALKER_STACK_DEPTH / 2, WALKER_STACK_DEPTH / 2 * sizeof *stack);
-    return stack + 1 + WALKER_STACK_DEPTH / 2;
+    uint32_t *bottom = top - (uintptr_t)top % WALKER_STACK_SIZE / sizeof *top - WALKER_STACK_DEPTH;
+    memmove(bottom, top - WALKER_STACK_DEPTH / 2, WALKER_STACK_SIZE / 2);
+    return bottom + WALKER_STACK_DEPTH / 2;
 }
 
 /* Copies all of `pushes`, and the word after it, whatever the run pushes: that needs no branch. */
-static ALWAYS_INLINE uint32_t *apply_to_stack(uint32_t *stack, uint32_t *top, const struct run *run)
+static ALWAYS_INLINE uint32_t *apply_to_stack(uint32_t *top, const struct run *run)
 {
+    int64_t change = run_depth_change(run);
     memcpy(top, run, offsetof(struct run, input));
-    top += run_depth_change(run);
-    return UNLIKELY(stack_is_out_of_bounds(stack, top)) ? bring_stack_in_bounds(stack, top) : top;
+    top += change;
+    return UNLIKELY(stack_is_out_of_bounds(top)) ? bring_stack_in_bounds(top) : top;
 }
 
 static struct run *take(struct walker *walker, struct run *run)
 {
     walker->node = run_next_node(run);
-    walker->top = apply_to_stack(walker->stack, walker->top, run);
+    walker->top = apply_to_stack(walker->top, run);
     if (LIKELY(run->node && !(run->node & NODE_IRREGULAR)))
         return run;
     for (const uint32_t *word = runs_path(&walker->graph->runs, run); *word; word = path_next(word)) {
@@ -129,8 +133,8 @@ static struct run *take(struct walker *walker, struct run *run)
             walker_forget_calls(walker);
         if (path_kind(*word) == PATH_PUSH)
             *walker->top++ = *word >> PATH_SHIFT;
-        if (stack_is_out_of_bounds(walker->stack, walker->top))
-            walker->top = bring_stack_in_bounds(walker->stack, walker->top);
+        if (stack_is_out_of_bounds(walker->top))
+            walker->top = bring_stack_in_bounds(walker->top);
     }
     return run;
 }
@@ -138,8 +142,6 @@ static struct run *take(struct walker *walker, struct run *run)
 static struct run *take_input(struct walker *walker, uint64_t input)
 {
     struct run *run = runs_find(&walker->graph->runs, walker->node, input);
-    if (!run)
-        run = runs_find(&walker->graph->runs, walker->node | NODE_IRREGULAR, input);
     return take(walker, run ? run : walk_input(walker->graph, walker->node, input));
 }
 
@@ -163,8 +165,7 @@ struct lane {
 };
 
 /* Whether to pop is close to random, so nothing here branches on it. */
-static ALWAYS_INLINE struct run *take_known(struct lane *lane, uint32_t *stack, struct run *all,
-                                            struct index index)
+static ALWAYS_INLINE struct run *take_known(struct lane *lane, struct run *all, struct index index)
 {
     uint64_t step = load64(lane->step), popped = *lane->top;
     uint32_t step_size = lane->node & NODE_READS_STEP;
@@ -174,7 +175,7 @@ static ALWAYS_INLINE struct run *take_known(struct lane *lane, uint32_t *stack, 
         return NULL;
     lane->step += step_size;
     lane->node = run_next_node(run);
-    lane->top = apply_to_stack(stack, lane->top, run);
+    lane->top = apply_to_stack(lane->top, run);
     return run;
 }
 
@@ -196,7 +197,7 @@ size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_
     struct index index = walker->graph->runs.index;
     struct lane lane = lane_of(walker);
     size_t count = 0;
-    for (const struct run *run; count < max && (run = take_known(&lane, walker->stack, all, index));)
+    for (const struct run *run; count < max && (run = take_known(&lane, all, index));)
         numbers[count++] = (uint32_t)(run - all);
     put_back(walker, lane);
     return count;
@@ -214,7 +215,7 @@ static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], con
     while (stopped == count) {
 #pragma GCC unroll 8
         for (unsigned i = 0; i < count; i++) {
-            struct run *run = take_known(&lanes[i], walkers[i]->stack, all, index);
+            struct run *run = take_known(&lanes[i], all, index);
             if (!run) {
                 stopped = i;
                 break;
@@ -228,7 +229,7 @@ static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], con
     return stopped;
 }
 
-unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count)
+static ALWAYS_INLINE unsigned count_on_any_lanes(struct walker *const walkers[], unsigned count)
 {
     switch (count) {
     case 1: return count_on_lanes(walkers, 1);
@@ -236,4 +237,22 @@ unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count
     case 3: return count_on_lanes(walkers, 3);
     default: return count_on_lanes(walkers, WALKER_LANES);
     }
+}
+
+#ifdef HAVE_AVX2
+/* For the shifts that come with it. */
+TARGET_AVX2 static unsigned count_with_avx2(struct walker *const walkers[], unsigned count)
+{
+    return count_on_any_lanes(walkers, count);
+}
+#endif
+
+unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count, enum simd simd)
+{
+#ifdef HAVE_AVX2
+    if (simd == SIMD_AVX2)
+        return count_with_avx2(walkers, count);
+#endif
+    (void)simd;
+    return count_on_any_lanes(walkers, count);
 }

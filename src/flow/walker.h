@@ -1,10 +1,12 @@
 /* A walker is one place in the graph, with its return stack and the steps that it is working through. */
 #pragma once
 
+#include "base/simd.h"
 #include "flow/graph.h"
 
 enum {
     WALKER_STACK_DEPTH = 256, /* when it fills, the older half goes; hardware remembers 64 calls at most */
+    WALKER_STACK_SIZE = WALKER_STACK_DEPTH * sizeof(uint32_t),
     WALKER_LANES = 4,
 };
 
@@ -13,7 +15,8 @@ struct walker {
     const uint64_t *step; /* the next one */
     uint32_t *top;        /* above the last call; a node that reads the stack finds its popped block here */
     uint32_t node;
-    uint32_t stack[1 + WALKER_STACK_DEPTH + RUN_PUSHES + 1]; /* the first is never pushed to */
+    uint32_t *stack; /* in `room`, at an odd multiple of its size */
+    uint32_t room[1 + 3 * WALKER_STACK_DEPTH + RUN_PUSHES + 1];
 };
 
 /* A walker without its graph. Compared with memcmp, so unused parts are zero. */
@@ -45,7 +48,9 @@ bool walker_enter_space(struct walker *walker, const struct space *space);
 
 static inline void walker_forget_calls(struct walker *walker)
 {
-    walker->top = walker->stack + 1;
+    uintptr_t misfit =
+        (WALKER_STACK_SIZE - (uintptr_t)(walker->room + 1)) % (2 * (uintptr_t)WALKER_STACK_SIZE);
+    walker->top = walker->stack = walker->room + 1 + misfit / sizeof *walker->room;
 }
 
 /* The block at which the walker stands. */
@@ -76,4 +81,4 @@ size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_
 
 /* Takes and counts known runs on up to WALKER_LANES walkers of one graph in turn, so that their cache misses
  * overlap. Returns the index of the first walker that meets anything else. */
-unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count);
+unsigned walkers_count_known_runs(struct walker *const walkers[], unsigned count, enum simd simd);

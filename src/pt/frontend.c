@@ -228,7 +228,7 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
     case PT_TNT64:
         release_remark(parser);
         (packet->kind == PT_TNT8 ? steps_add_packet : add_long_outcomes)(parser->steps, packet->value,
-                                                                       packet->detail);
+                                                                         packet->detail);
         state->expectation = EXPECT_ANYTHING;
         break;
     case PT_TIP:

@@ -16,7 +16,8 @@ static pthread_once_t tables_once = PTHREAD_ONCE_INIT;
 
 static void make_tables(void)
 {
-    static const uint8_t ops[][2] = {{PT_HEADER_TIP, STEP_TARGET}, {PT_HEADER_TIP_PGE, STEP_ENABLE}, {PT_HEADER_TIP_PGD, STEP_LEAVE}};
+    static const uint8_t ops[][2] = {
+        {PT_HEADER_TIP, STEP_TARGET}, {PT_HEADER_TIP_PGE, STEP_ENABLE}, {PT_HEADER_TIP_PGD, STEP_LEAVE}};
     scan_meanings_init(&tables.meanings);
     for (unsigned header = 4; header < 256; header += 2) {
         unsigned count = highest_bit(header >> 1);
@@ -43,13 +44,20 @@ struct variant {
 
 VECTOR_INLINE struct variant variant_for(const struct parse_request *request)
 {
-    enum { ANY = TWO_BYTES | IS_LONG_CYC | IS_CYC, EVEN = RARE | NOT_MTC, ODD = EVEN | ODD_TIP, WIDE = ODD | ODD_PGE };
+    enum {
+        ANY = TWO_BYTES | IS_LONG_CYC | IS_CYC,
+        EVEN = RARE | NOT_MTC,
+        ODD = EVEN | ODD_TIP,
+        WIDE = ODD | ODD_PGE
+    };
     const struct pt_config *config = request->config;
     bool skips_mtc = request->clock == CLOCK_UNUSED;
     uint8_t mtc = skips_mtc ? IS_MTC : 0, mtc_rare = skips_mtc ? RARE | ODD_TIP : ODD;
     return (struct variant){
-        VECTOR_TABLE(ANY | IS_PAD, ANY, ANY | 2, ANY | 2, ANY | 4, ANY | 4 | mtc, ANY | 6, ANY | 6, ANY, ANY, ANY, ANY, ANY, ANY, ANY, ANY),
-        VECTOR_TABLE(ODD | EXTENDED, WIDE, EVEN, ODD, EVEN, mtc_rare, EVEN, ODD, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE, WIDE),
+        VECTOR_TABLE(ANY | IS_PAD, ANY, ANY | 2, ANY | 2, ANY | 4, ANY | 4 | mtc, ANY | 6, ANY | 6, ANY, ANY,
+                     ANY, ANY, ANY, ANY, ANY, ANY),
+        VECTOR_TABLE(ODD | EXTENDED, WIDE, EVEN, ODD, EVEN, mtc_rare, EVEN, ODD, WIDE, WIDE, WIDE, WIDE, WIDE,
+                     WIDE, WIDE, WIDE),
         (byte_vector){0} + (uint8_t)(config->errata & PT_SKD007 ? 2 : 0),
     };
 }
@@ -58,11 +66,17 @@ VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *cont
 {
     enum { LONG_CYC = IS_CYC | IS_LONG_CYC | TWO_BYTES };
     const struct variant *variant = context;
-    byte_vector header = vector_load(bytes), second = vector_load(bytes + 1), low = header & 15, high = header >> 4;
-    byte_vector kind = vector_shuffle(variant->by_high_nibble, high) &
-                       vector_shuffle(VECTOR_TABLE(IS_PAD, ADDRESS_SIZE, 0, IS_CYC, 0, 0, 0, LONG_CYC, 0, IS_MTC | TWO_BYTES, 0, IS_CYC, 0, ADDRESS_SIZE, 0, LONG_CYC), low);
-    byte_vector rare = vector_shuffle(variant->rare_by_high_nibble, high) &
-                       vector_shuffle(VECTOR_TABLE(0, ODD_PGE, EXTENDED, 0, 0, RARE, 0, 0, 0, NOT_MTC, 0, 0, 0, ODD_TIP, 0, 0), low);
+    byte_vector header = vector_load(bytes), second = vector_load(bytes + 1), low = header & 15,
+                high = header >> 4;
+    byte_vector kind =
+        vector_shuffle(variant->by_high_nibble, high) &
+        vector_shuffle(VECTOR_TABLE(IS_PAD, ADDRESS_SIZE, 0, IS_CYC, 0, 0, 0, LONG_CYC, 0, IS_MTC | TWO_BYTES,
+                                    0, IS_CYC, 0, ADDRESS_SIZE, 0, LONG_CYC),
+                       low);
+    byte_vector rare =
+        vector_shuffle(variant->rare_by_high_nibble, high) &
+        vector_shuffle(
+            VECTOR_TABLE(0, ODD_PGE, EXTENDED, 0, 0, RARE, 0, 0, 0, NOT_MTC, 0, 0, 0, ODD_TIP, 0, 0), low);
     /* A CYC may have a third byte. One with more is rare, and so is one that OVF may have cut. */
     byte_vector is_long_cyc = VECTOR_IS(kind, LONG_CYC), has_third = is_long_cyc & second & 1;
     rare |= (has_third & vector_load(bytes + 2)) | (is_long_cyc & VECTOR_IS(second, variant->rare_second));
@@ -87,7 +101,8 @@ static ALWAYS_INLINE uint64_t address_of(const uint8_t *packet, size_t header, v
     return *last & tables.shown[header];
 }
 
-VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window, struct steps *steps)
+VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request,
+                           struct window *window, struct steps *steps)
 {
     pthread_once(&tables_once, make_tables);
     const struct variant variant = variant_for(request);
@@ -102,7 +117,8 @@ VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse
 
 #else
 
-void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window, struct steps *steps)
+void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window,
+             struct steps *steps)
 {
     (void)context, (void)request, (void)window, (void)steps;
 }
