@@ -29,6 +29,9 @@ enum step_op {
     STEP_SKIP,          /* a counted number of instructions ran in an unknown way, up to the address */
     STEP_STOP_OR_ENTER, /* STEP_STOP, after the next instruction if that enters a guest */
     STEP_LOSE,          /* the flow is unknown from here */
+    /* Execution came up to the next instruction that needs trace. Only Intel's rules have it, and they have
+     * no STEP_SOURCE, so steps_approach sends it in that one's place. */
+    STEP_APPROACH,
 };
 
 enum note_kind {
@@ -138,6 +141,12 @@ static inline void steps_add(struct steps *steps, enum step_op op, uint64_t addr
         steps_put(steps, op, address);
     else
         steps_note(steps, (struct note){.kind = NOTE_STEP, .detail = op, .address = address});
+}
+
+static inline void steps_approach(struct steps *steps)
+{
+    steps_flush(steps);
+    steps_put(steps, STEP_SOURCE, 0);
 }
 
 /* Adds `count` outcomes, the oldest in the highest bit, 1 for taken. */

@@ -214,6 +214,7 @@ static void wait_for_address(struct walk *walk)
         use_op(walk);
         break;
     case STEP_SOURCE: walk->block = addressed_block(walk); break;
+    case STEP_APPROACH:
     case STEP_THROUGH: use_op(walk); break;
     case STEP_UNTIL:
     case STEP_UNTIL_OR_JUMP:
@@ -405,6 +406,14 @@ static bool try_leaving(struct walk *walk)
     return true;
 }
 
+static void stop_before_last_instruction(struct walk *walk)
+{
+    const struct block *block = current(walk);
+    if (block->starts > 1)
+        run_until(walk, block->address + highest_bit(block->starts));
+    use_op(walk);
+}
+
 /* Crosses a block that takes no bit, or for which there is none, by Intel's rules. */
 static void cross_unprompted(struct walk *walk)
 {
@@ -413,6 +422,9 @@ static void cross_unprompted(struct walk *walk)
     bool is_indirect = insn_is(block->kind, INSNS_INDIRECT | 1 << INSN_SYSTEM_CALL);
     if (seeks_address && starts_from(walk, walk->address)) {
         run_until(walk, walk->address);
+    } else if (walk->op == STEP_APPROACH &&
+               (is_indirect || block->conditional || block->kind == INSN_SET_PAGE_TABLE)) {
+        stop_before_last_instruction(walk);
     } else if (walk->op == STEP_UNTIL_OR_JUMP && (is_indirect || block->conditional)) {
         give_up(walk, GAP_MISMATCH);
     } else if (is_indirect) {
@@ -570,7 +582,9 @@ struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input)
 {
     struct walk walk;
     begin(&walk, graph, node);
-    if (node & NODE_READS_STEP) {
+    if ((node & NODE_READS_STEP) && step_op(input) == STEP_SOURCE && graph->rules.targets_lead) {
+        walk.op = walk.awaits ? walk.op : STEP_APPROACH;
+    } else if (node & NODE_READS_STEP) {
         add_input(&walk, input & low_bits(STEP_OP_SHIFT), step_op(input), step_address(input));
     } else if (input) {
         /* The call may have been made under an earlier version of the address space. */

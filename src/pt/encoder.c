@@ -102,6 +102,8 @@ static void put_tsc(struct pt_encoder *pt)
 {
     const struct pt_config *config = &pt->options.config;
     uint64_t time = pt->base.time;
+    if (pt->options.tsc && pt->cycles_from)
+        put_cycles(pt, time);
     if (pt->options.tsc)
         put(pt, HEADER_TSC | time << 8, 8);
     pt->cycles_from = time;

@@ -15,8 +15,9 @@ enum expectation {
 struct pt_state {
     struct pt_packet_context context;
     struct pt_clock clock;
-    uint64_t status_ip; /* the FUP of the current PSB+ */
-    struct note remark; /* waits for its FUP */
+    uint64_t shown_time; /* the clock waits for the instruction that its packets speak of */
+    uint64_t status_ip;  /* the FUP of the current PSB+ */
+    struct note remark;  /* waits for its FUP */
     uint8_t expectation;
     uint8_t isa, next_isa; /* MODE.Exec takes effect at the next address */
     bool synced, in_status, has_status_ip, in_transaction;
@@ -67,6 +68,25 @@ static bool tracing_is_off(const struct parser *parser)
     return false;
 }
 
+static void add_time(struct parser *parser, uint64_t time)
+{
+    parser->state->shown_time = time;
+    if (time)
+        steps_note(parser->steps,
+                   (struct note){.kind = NOTE_TIME, .value = time, .address = parser->state->clock.coarse});
+}
+
+static bool time_waits(const struct parser *parser)
+{
+    return parser->state->shown_time != parser->state->clock.now;
+}
+
+static void release_time(struct parser *parser)
+{
+    if (time_waits(parser))
+        add_time(parser, parser->state->clock.now);
+}
+
 static void add_remark(struct parser *parser, struct note note)
 {
     if (parser->request->wants_remarks)
@@ -89,14 +109,6 @@ static void hold_remark(struct parser *parser, enum note_kind kind, unsigned det
     parser->state->remark.value = value;
 }
 
-static void add_time(struct parser *parser)
-{
-    const struct pt_clock *clock = &parser->state->clock;
-    if (clock->now)
-        steps_note(parser->steps,
-                   (struct note){.kind = NOTE_TIME, .value = clock->now, .address = clock->coarse});
-}
-
 static void apply_mode(struct parser *parser)
 {
     struct pt_state *state = parser->state;
@@ -113,7 +125,7 @@ static void end_status(struct parser *parser)
                                             .detail = is_tracing ? SYNC_AT_ADDRESS : SYNC_NOT_TRACING,
                                             .address = state->status_ip});
     apply_mode(parser);
-    add_time(parser);
+    add_time(parser, state->clock.now);
     state->in_status = state->has_status_ip = false;
     state->status_ip = 0;
 }
@@ -130,6 +142,7 @@ static void on_fup(struct parser *parser, const struct pt_packet *packet)
     bool doubts_last_branch = expectation == EXPECT_ABORT && (parser->config->errata & PT_BDM64);
     if (packet->detail != PT_IP_NONE && !(expectation == EXPECT_RESUME && tracing_is_off(parser)))
         steps_add(parser->steps, doubts_last_branch ? STEP_UNTIL_OR_JUMP : STEP_UNTIL, packet->value);
+    release_time(parser);
     bool stands_alone = expectation == EXPECT_PLACE || expectation == EXPECT_RESUME;
     state->expectation = stands_alone ? EXPECT_ANYTHING : EXPECT_ASYNC_TARGET;
     if (stands_alone)
@@ -202,8 +215,25 @@ static void on_time(struct parser *parser, const struct pt_packet *packet)
     if (can_calibrate)
         pt_clock_calibrate(&state->clock, parser->config, state->context,
                            parser->window->bytes + parser->window->at, lookahead_size(parser->window));
-    if (!state->in_status && (state->clock.now != before || state->clock.coarse != coarse_before))
-        add_time(parser);
+    if (state->in_status)
+        return;
+    if (!is_fine || !state->shown_time) {
+        if (state->clock.now != before || state->clock.coarse != coarse_before)
+            add_time(parser, state->clock.now);
+    } else if (state->clock.coarse != coarse_before) {
+        add_time(parser, state->shown_time);
+    }
+}
+
+/* Timing packets give the time of the next branch. The instructions that lead up to it ran earlier. */
+static void place_waiting_time(struct parser *parser, const struct pt_packet *packet)
+{
+    bool leaves_at_branch = packet->kind == PT_TIP_PGD && !packet->value && !parser->config->filter_count;
+    bool is_branch = (packet->kind >= PT_TNT8 && packet->kind <= PT_TIP) || leaves_at_branch;
+    if (is_branch && parser->state->expectation != EXPECT_ASYNC_TARGET && !parser->state->in_status)
+        steps_approach(parser->steps);
+    if (packet->kind <= PT_TIP_PGD || packet->kind == PT_OVF || (packet->kind == PT_PTW && !packet->has_fup))
+        release_time(parser);
 }
 
 static void lose_sync(struct parser *parser, enum gap_cause cause)
@@ -319,6 +349,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
             continue;
         if (request->clock != CLOCK_UNUSED)
             on_time(&parser, &packet);
+        if (time_waits(&parser))
+            place_waiting_time(&parser, &packet);
         if (packet.kind == PT_PSBEND && state->in_status) {
             end_status(&parser);
             if (window->at >= request->seam_from)
@@ -326,6 +358,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
         }
         on_packet(&parser, &packet);
     }
+    if (window->at >= window->size)
+        release_time(&parser);
     return false;
 }
 
