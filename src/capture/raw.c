@@ -1,6 +1,7 @@
 /* A bare dump of trace, which the options describe. */
 #include "base/number.h"
 #include "capture/formats.h"
+#include "capture/frame_start.h"
 #include "capture/framed.h"
 #include "capture/pt_filters.h"
 
@@ -45,7 +46,7 @@ static bool set_register(struct etm_config *config, const char *setting, struct 
 }
 
 static bool add_stream(struct capture *capture, const char *name, struct source source,
-                       const struct file *file, bool is_framed, struct error *error)
+                       const struct file *file, unsigned start, bool is_framed, struct error *error)
 {
     struct stream *stream = capture_add_stream(capture, name, error);
     const struct source *kept = capture_copy(capture, &source, sizeof source, error);
@@ -54,7 +55,7 @@ static bool add_stream(struct capture *capture, const char *name, struct source 
     stream->space = &capture->given_code;
     stream->has_clock = true;
     return stream_begin_segment(stream, kept, is_framed, error) &&
-           stream_append(stream, file, 0, file->size, error);
+           stream_append(stream, file, start, file->size - start, error);
 }
 
 /* With no trace ID given, each one in the frames is a stream. */
@@ -63,13 +64,18 @@ static bool add_framed_streams(struct capture *capture, const struct file *dump,
 {
     const struct file *frames = framed_without_syncs(capture, dump, false, error);
     struct trace_ids ids = {{0}};
-    if (!frames || (!source.trace_id && !framed_find_ids(frames, 0, frames->size, &ids, error)))
+    unsigned start = 0;
+    if (!frames || (frames == dump && !frame_start_find(dump, &source, &start, error)) ||
+        (!source.trace_id && !framed_find_ids(frames, start, frames->size - start, &ids, error)))
         return false;
+    if (start)
+        capture_warn(capture, "it starts inside a frame; the first whole one seems to be at offset %u",
+                     start);
     trace_ids_add(&ids, source.trace_id);
     for (source.trace_id = FIRST_TRACE_ID; source.trace_id <= LAST_TRACE_ID; source.trace_id++)
         if (trace_ids_has(&ids, source.trace_id) &&
-            !add_stream(capture, capture_text(capture, "id0x%02x", source.trace_id), source, frames, true,
-                        error))
+            !add_stream(capture, capture_text(capture, "id0x%02x", source.trace_id), source, frames, start,
+                        true, error))
             return false;
     return capture->streams.count || FAIL(error, "%s: the frames hold no source's data", capture->path);
 }
@@ -81,7 +87,7 @@ bool raw_load(struct capture *capture, const struct file *file, const struct cap
     if (options->raw == RAW_PT) {
         struct pt_config config = {0};
         return apply_pt_options(capture, options, &config, error) &&
-               add_stream(capture, "raw", source_of_pt(&config), file, false, error);
+               add_stream(capture, "raw", source_of_pt(&config), file, 0, false, error);
     }
     struct etm_config config = etm_default_config((enum etm_family)(options->raw - RAW_ETM3));
     for (size_t i = 0; i < options->registers.count; i++)
@@ -91,5 +97,5 @@ bool raw_load(struct capture *capture, const struct file *file, const struct cap
     if (etm_unsupported_reason(&config))
         return FAIL(error, "%s cannot be decoded: %s", capture->path, etm_unsupported_reason(&config));
     return options->is_framed ? add_framed_streams(capture, file, source_of_etm(&config), error)
-                              : add_stream(capture, "raw", source_of_etm(&config), file, false, error);
+                              : add_stream(capture, "raw", source_of_etm(&config), file, 0, false, error);
 }

@@ -10,11 +10,15 @@ AUXTRACE_INFO, AUXTRACE, TIME_CONV = 70, 71, 79
 # The places of some words in AUXTRACE_INFO.
 TIME_SHIFT, TIME_MULTIPLIER, TSC_PER_CTC_NUMERATOR, TSC_PER_CTC_DENOMINATOR, NOMINAL_RATIO = 1, 2, 12, 13, 15
 
+EMULATED_MARK_AT = 120
 MTC_PERIOD = 800  # in the emulator, by default
 
 
 def rewrite_info(capture, words):
+    """Also makes the capture pass for one of hardware."""
     content = bytearray(capture.read_bytes())
+    attr, = struct.unpack_from("<Q", content, 24)
+    struct.pack_into("<Q", content, attr + EMULATED_MARK_AT, 0)
     at, = struct.unpack_from("<Q", content, 40)
     end = at + struct.unpack_from("<Q", content, 48)[0]
     while at < end and content[at] != AUXTRACE:
