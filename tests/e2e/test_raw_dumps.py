@@ -1,0 +1,114 @@
+"""Bare dumps: formatter frames as buffers and trace ports hold them, wrong options, and random damage."""
+import random
+
+from harness import TestCase, records, stats, unspool
+from invariance import assert_decodes_alike
+from packet_words import Etm3, Etm4, Pt, Ptm
+
+FSYNC, HSYNC = b"\xff\xff\xff\x7f", b"\xff\x7f"
+
+# Each is a conditional branch to itself and then an indirect one, at 0x1000.
+X86, A64, A32 = bytes.fromhex("74fe ffe0"), bytes.fromhex("00000054 00001fd6"), bytes.fromhex("feffff0a 10ff2fe1")
+PROTOCOLS = {"pt": (Pt, X86, "N tip:0x1000"), "etm4": (Etm4, A64, "NE to:0x1000"), "ptm": (Ptm, A32, "N to:0x1000"),
+             "etm3": (Etm3, A32, "NE to:0x1000")}
+
+
+def make_trace(protocol, syncs, seed=0):
+    """Returns the trace, and the number of its instructions."""
+    kind, _, leave = PROTOCOLS[protocol]
+    generator = random.Random(seed)
+    turns = [[generator.randint(1, 5) for _ in range(40)] for _ in range(syncs)]
+    words = " ".join("sync:0x1000 " + " ".join(f"{'E' * n} {leave}" for n in stretch) for stretch in turns)
+    return kind({}).encode(words.split()), sum(n + 2 for stretch in turns for n in stretch)
+
+
+def make_frames(sources):
+    """The sources take turns, and each frame starts with its ID."""
+    frames = []
+    for at in range(0, max(map(len, sources.values())), 14):
+        for trace_id, trace in sources.items():
+            frame = bytearray([trace_id << 1 | 1, *trace[at:at + 14].ljust(14, b"\x70"), 0])
+            for even in range(2, 15, 2):
+                frame[15] |= (frame[even] & 1) << even // 2
+                frame[even] &= 254
+            frames.append(bytes(frame))
+    return frames
+
+
+class Dumps(TestCase):
+    def arguments(self, protocol, dump, *options):
+        (self.folder / "code").write_bytes(PROTOCOLS[protocol][1])
+        (self.folder / "dump").write_bytes(dump)
+        return "--raw", protocol, "--image", f"{self.folder}/code@0x1000", self.folder / "dump", *options
+
+
+class Frames(Dumps):
+    def setUp(self):
+        (first, first_count), (second, second_count) = make_trace("etm4", 6), make_trace("etm4", 6, seed=1)
+        self.frames = make_frames({0x10: first, 0x6F: second})
+        self.counts = {"id0x10": first_count, "id0x6f": second_count}
+
+    def decode(self, dump, *options):
+        totals, _ = assert_decodes_alike(*self.arguments("etm4", dump, "--framed", *options))
+        return {stream["name"]: stream["instructions"] for stream in totals["streams"]}, totals["gaps_by_cause"]
+
+    def test_each_id_is_a_stream(self):
+        self.assertEqual(self.decode(b"".join(self.frames)), (self.counts, {}))
+
+    def test_one_id_may_be_chosen(self):
+        self.assertEqual(self.decode(b"".join(self.frames), "--reg", "TRCTRACEIDR=0x6f")[0],
+                         {"id0x6f": self.counts["id0x6f"]})
+
+    def test_a_port_puts_syncs_between_frames_and_inside_them(self):
+        dump = b"".join(FSYNC * (n % 3 == 0) + frame[:n % 8 * 2] + HSYNC * (n % 4) + frame[n % 8 * 2:]
+                        for n, frame in enumerate(self.frames))
+        self.assertEqual(self.decode(b"\x21\x43\x65" + dump), (self.counts, {}))
+
+    def test_a_barrier_is_lost_data(self):
+        counts, gaps = self.decode(b"".join([*self.frames, FSYNC * 4, *self.frames]))
+        self.assertEqual((counts, gaps), ({name: 2 * count for name, count in self.counts.items()}, {"lost-data": 2}))
+
+    def test_a_dump_may_start_inside_a_frame(self):
+        for start in range(1, 16):
+            with self.subTest(start):
+                arguments = self.arguments("etm4", b"".join([self.frames[9][-start:], *self.frames]), "--framed")
+                self.assertEqual(stats(*arguments)["instructions"], sum(self.counts.values()))
+        self.assertIn("at offset 15", unspool("info", *arguments).stderr)
+
+
+class Options(Dumps):
+    def test_wrong_ones_are_explained(self):
+        for protocol, options, message in [
+            ("pt", ["--filter", "filter 0x1000"], "no address filter"),
+            ("pt", ["--filter", "keep 1/1"], "no address filter"),
+            ("pt", ["--filter", "filter 1/1," * 5], "more than 4"),
+            ("pt", ["--cpu-model", "skylake"], "no CPU model"),
+            ("ptm", ["--reg", "ETMCX=1"], "none of the registers"),
+            ("ptm", ["--reg", "ETMCR"], "no 32-bit value"),
+            ("etm3", ["--reg", "ETMCR=0x10000c"], "only data trace"),
+            ("etm4", ["--reg", "TRCCONFIGR=6"], "data trace"),
+        ]:
+            with self.subTest(options):
+                self.assertIn(message, unspool("stats", *self.arguments(protocol, b"\0", *options), status=1).stderr)
+
+    def test_a_filter_may_be_of_offsets_in_a_file(self):
+        arguments = self.arguments("pt", Pt({}).encode(["sync:0x1000", "pgd"]), "--filter", "filter 0/2@/any/code")
+        (self.folder / "code").write_bytes(bytes.fromhex("eb00 ffe0"))
+        self.assertEqual(records(unspool("decode", "--fields", "ip", *arguments).stdout), [["1000"]])
+
+
+class Damage(Dumps):
+    def test_it_costs_only_the_stretches_that_it_touches(self):
+        generator = random.Random(0)
+        for protocol in PROTOCOLS:
+            trace, count = make_trace(protocol, 40)
+            self.assertEqual(stats(*self.arguments(protocol, trace))["instructions"], count)
+            for attempt in range(3):
+                with self.subTest(protocol=protocol, attempt=attempt):
+                    damaged = bytearray(trace)
+                    for _ in range(8):
+                        at = generator.randrange(len(trace))
+                        damaged[at:at + generator.randrange(9)] = generator.randbytes(generator.randrange(9))
+                    totals, _ = assert_decodes_alike(*self.arguments(protocol, damaged))
+                    self.assertGreater(totals["gaps"], 0)
+                    self.assertGreater(totals["instructions"], count * (40 - 8 - 2) / 40)
