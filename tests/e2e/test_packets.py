@@ -115,7 +115,7 @@ d4                        atom ENENE
 8121                      branch 80001080 t32
 818280800c                branch 80000200 a32
 83421d                    branch 80000204 a32 non-secure exception=14
-8d80ffff4f8620            branch ffff0018 a32 secure hyp exception=3
+8d80feff4f8620            branch ffff0018 a32 secure hyp exception=3
 720f                      waypoint-update ffff001c a32
 8380808020                branch 1 jazelle
 6e09000000                context-id 9

@@ -1,5 +1,6 @@
 """Bare dumps: formatter frames as buffers and trace ports hold them, wrong options, and random damage."""
 import random
+import struct
 
 from harness import TestCase, records, stats, unspool
 from invariance import assert_decodes_alike
@@ -95,6 +96,21 @@ class Options(Dumps):
         arguments = self.arguments("pt", Pt({}).encode(["sync:0x1000", "pgd"]), "--filter", "filter 0/2@/any/code")
         (self.folder / "code").write_bytes(bytes.fromhex("eb00 ffe0"))
         self.assertEqual(records(unspool("decode", "--fields", "ip", *arguments).stdout), [["1000"]])
+
+    def test_perf_data_carries_its_filters(self):
+        def record(kind, body):
+            return struct.pack("<IHH", kind, 0, 8 + len(body)) + body
+
+        trace = Pt({}).encode(["sync:0x1000", "pgd"]).ljust(32, b"\0")
+        for text, flow, warning in (b"filter 0x1000/0x2", ["1000"], ""), (b"start 0x1000", ["1000", "1002"], "ignored"):
+            capture = b"".join([b"PERFILE2", struct.pack("<Q", 16), record(64, struct.pack("<II56x", 8, 64)),
+                                record(70, struct.pack("<QQ120xQ24s", 1, 8, len(text), text)),
+                                record(71, struct.pack("<QQQiiii", len(trace), 0, 0, 0, 7, -1, 0)), trace])
+            arguments = self.arguments("pt", capture)[2:]
+            (self.folder / "code").write_bytes(bytes.fromhex("eb00 ffe0"))
+            done = unspool("decode", "--fields", "ip", *arguments)
+            self.assertEqual([address for address, in records(done.stdout)], flow)
+            self.assertIn(warning, done.stderr)
 
 
 class Damage(Dumps):
