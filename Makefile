@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps test lint format clean
+.PHONY: all deps test test-consumers test-fleet lint format clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -17,6 +17,19 @@ test:
 	@scripts/install-packages build test
 	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)"
 	@ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600
+
+# Tests that need heavy programs: compilers' profile tools, and Spark.
+UNITTEST = env UNSPOOL_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e python3 -B -m unittest discover -v -s
+
+test-consumers:
+	@scripts/install-packages build test consumers
+	@$(MAKE) all
+	@$(UNITTEST) tests/consumers
+
+test-fleet:
+	@scripts/install-packages build test fleet
+	@$(MAKE) all
+	@scripts/with-spark build-spark $(UNITTEST) tests/fleet
 
 lint:
 	@scripts/install-packages build test lint

@@ -89,7 +89,8 @@ static bool add_gaps(struct gap_log *sum, const struct gap_log *gaps, const uint
     for (size_t cause = 0; cause < GAP_CAUSE_COUNT; cause++)
         sum->by_cause[cause] += gaps->by_cause[cause];
     MAP_EACH (slot, &gaps->missing_by_image)
-        if (!map_add(&sum->missing_by_image, new_ids[map_slot_key(slot)], slot->value))
+        if (!map_add(&sum->missing_by_image, new_ids ? new_ids[map_slot_key(slot)] : map_slot_key(slot),
+                     slot->value))
             return false;
     return true;
 }
@@ -104,26 +105,44 @@ bool count_set_absorb(struct count_set *set, struct counts *counts, const struct
         weight += (uint64_t)edge->count;
     if (weight > INT64_MAX)
         return FAIL(error, "the counts add up to more than 63 bits can hold");
-    counts_renumber(counts, new_ids);
+    if (new_ids)
+        counts_renumber(counts, new_ids);
     if (!counts_absorb(&set->counts, counts) || !add_gaps(&set->gaps, gaps, new_ids))
         return FAIL_MEMORY(error);
     set->weight = (uint64_t)weight;
     return true;
 }
 
-/* Offsets count in the file that was read, so its build id goes before the one that the capture gives. */
+/* Offsets count in the file that was read, so its build id goes before the one that was recorded. The file is
+ * taken over if the set has none yet. */
+static struct image *image_with_file(struct count_set *set, const char *name, const struct build_id *recorded,
+                                     struct binary **binary, struct error *error)
+{
+    struct image *image = count_set_image(set, name, *binary ? &(*binary)->build_id : recorded,
+                                          *binary ? fingerprint_of(*binary) : 0, error);
+    if (image && !image->binary && *binary) {
+        image_set_binary(image, *binary, NULL);
+        *binary = NULL;
+    }
+    return image;
+}
+
+struct image *count_set_look_for(struct count_set *set, const char *name, const struct build_id *build_id,
+                                 struct error *error)
+{
+    struct error ignored;
+    struct binary *binary = finder_find(&set->images.finder, name, build_id, &ignored);
+    struct image *image = image_with_file(set, name, build_id, &binary, error);
+    binary_close(binary);
+    return image;
+}
+
 static struct image *take_image(struct count_set *set, struct image *theirs, struct error *error)
 {
-    const struct binary *binary = image_binary(theirs);
+    image_binary(theirs);
     AUTO_FREE char *full_path = theirs->is_local ? realpath(theirs->name, NULL) : NULL;
-    struct image *ours = count_set_image(set, full_path ? full_path : theirs->name,
-                                         binary ? &binary->build_id : &theirs->build_id,
-                                         binary ? fingerprint_of(binary) : 0, error);
-    if (ours && !ours->binary && binary) {
-        image_set_binary(ours, theirs->binary, NULL);
-        theirs->binary = NULL;
-    }
-    return ours;
+    return image_with_file(set, full_path ? full_path : theirs->name, &theirs->build_id, &theirs->binary,
+                           error);
 }
 
 static void mark_used_images(const struct tally *tally, uint32_t *marks)

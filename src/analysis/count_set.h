@@ -20,7 +20,12 @@ struct count_set {
 struct image *count_set_image(struct count_set *set, const char *name, const struct build_id *build_id,
                               uint64_t fingerprint, struct error *error);
 
-/* Moves in normalised counts and adds their gaps. new_ids[id] is the set's id for their image `id`. */
+/* The same for a binary as it was recorded, with its file if that can be found. */
+struct image *count_set_look_for(struct count_set *set, const char *name, const struct build_id *build_id,
+                                 struct error *error);
+
+/* Moves in normalised counts and adds their gaps. new_ids[id] is the set's id for their image `id`;
+ * NULL if they have the set's ids. */
 bool count_set_absorb(struct count_set *set, struct counts *counts, const struct gap_log *gaps,
                       const uint32_t *new_ids, struct error *error);
 

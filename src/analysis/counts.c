@@ -88,6 +88,16 @@ struct counts counts_of_image(const struct counts *counts, uint32_t image_id)
     return part;
 }
 
+void counts_keep_image(struct counts *counts, uint32_t image_id)
+{
+    VEC_EACH (block, &counts->blocks)
+        block->count = code_key_image(block->start) == image_id ? block->count : 0;
+    VEC_EACH (edge, &counts->edges)
+        edge->count =
+            code_key_image(edge->from) == image_id || code_key_image(edge->to) == image_id ? edge->count : 0;
+    counts_normalise(counts);
+}
+
 static bool renumber(uint64_t *key, const uint32_t *new_ids)
 {
     uint64_t old = *key;

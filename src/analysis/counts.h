@@ -24,6 +24,9 @@ static inline uint64_t code_key_offset(uint64_t key)
     return key & low_bits(CODE_OFFSET_BITS);
 }
 
+/* A block of plain instructions ends once it has this many units, and another goes on from there. */
+enum { FULL_BLOCK_UNITS = 63 };
+
 struct block_count {
     uint64_t start;
     uint64_t starts; /* bit n: an instruction begins n alignment units after `start` */
@@ -62,6 +65,9 @@ bool counts_absorb(struct counts *counts, struct counts *more);
 
 /* The blocks of one image and the edges that leave them, borrowed from normalised counts. */
 struct counts counts_of_image(const struct counts *counts, uint32_t image_id);
+
+/* Drops all but one image's blocks and the edges that leave or enter them. */
+void counts_keep_image(struct counts *counts, uint32_t image_id);
 
 /* Puts new_ids[id] in place of each image id, and normalises again. */
 void counts_renumber(struct counts *counts, const uint32_t *new_ids);

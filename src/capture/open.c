@@ -63,6 +63,8 @@ static const char *describe_other(const struct buffer *start)
          "a perf.data from a big-endian machine, which has neither Intel PT nor CoreSight support here"},
         {"PERFFILE", "a perf.data of version 1, which is older than instruction tracing"},
         {"UNSPOOLC", "a counts file, which only profile, coverage and the flat report can use"},
+        {"simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
+        {"\n\x18simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
         {"\x1f\x8b", "compressed with gzip; unpack it first"},
         {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
         {"\3757zXZ", "compressed with xz; unpack it first"},

@@ -1,5 +1,6 @@
 #include "cli/merged_input.h"
 
+#include "analysis/branch_list.h"
 #include "analysis/counts_file.h"
 #include "base/number.h"
 #include "cli/progress_bar.h"
@@ -73,23 +74,35 @@ static bool list_paths(path_list *paths, const struct invocation *call, struct e
     return paths->count || FAIL(error, "the list names no input");
 }
 
-bool path_holds_counts(const char *path)
+typedef bool counts_reader(struct count_set *set, const uint8_t *bytes, size_t size, struct error *error);
+
+/* NULL for what may be a capture. */
+static counts_reader *reader_of(const char *path)
 {
     struct error ignored;
-    char magic[sizeof COUNTS_FILE_MAGIC - 1];
+    uint8_t start[BRANCH_LIST_SNIFF_SIZE] = {0};
     AUTO(file_close_at) struct file *file = file_open(path, &ignored);
-    return file && file_read(file, 0, magic, sizeof magic, &ignored) &&
-           memcmp(magic, COUNTS_FILE_MAGIC, sizeof magic) == 0;
+    if (!file || !file_read(file, 0, start, MIN(file->size, sizeof start), &ignored))
+        return NULL;
+    if (memcmp(start, COUNTS_FILE_MAGIC, strlen(COUNTS_FILE_MAGIC)) == 0)
+        return counts_file_read;
+    return is_branch_list(start, sizeof start) ? branch_list_read : NULL;
 }
 
-static bool add_counts_file(struct merged_input *input, const char *path, struct error *error)
+bool path_holds_counts(const char *path)
+{
+    return reader_of(path);
+}
+
+static bool add_counts(struct merged_input *input, const char *path, counts_reader *reader,
+                       struct error *error)
 {
     if (input->has_selection)
         return FAIL(error, "%s holds only counts, with no streams, threads or times to select by", path);
     AUTO(file_close_at) struct file *file = file_open(path, error);
     AUTO(buffer_free) struct buffer bytes = {0};
     return file && file_read_into(file, 0, file->size, &bytes, error) &&
-           counts_file_read(&input->set, bytes.bytes, bytes.size, error);
+           reader(&input->set, bytes.bytes, bytes.size, error);
 }
 
 static int add_capture(struct merged_input *merged, const struct input_options *options, const char *path,
@@ -109,47 +122,41 @@ static int add_capture(struct merged_input *merged, const struct input_options *
 static int add_input(struct merged_input *input, const struct input_options *options, const char *path,
                      struct error *error)
 {
-    int status = !path_holds_counts(path)              ? add_capture(input, options, path, error)
-                 : add_counts_file(input, path, error) ? STATUS_OK
-                                                       : STATUS_FAILED;
+    counts_reader *reader = reader_of(path);
+    int status = !reader                                  ? add_capture(input, options, path, error)
+                 : add_counts(input, path, reader, error) ? STATUS_OK
+                                                          : STATUS_FAILED;
     if (status == STATUS_FAILED && strncmp(error->message, path, strlen(path)) != 0)
         error_prefix(error, "%s", path);
     return status;
 }
 
-/* The binaries of a counts file may be among those that the options name. */
-static bool offer_file(struct count_set *set, const char *given, struct error *error)
+static bool add_given_file(struct finder *finder, const char *given, struct error *error)
 {
     const char *at = access(given, F_OK) == 0 ? NULL : strrchr(given, '@');
     AUTO_FREE char *path = strndup(given, at ? (size_t)(at - given) : strlen(given));
-    struct image *image;
-    return path ? count_set_offer_file(set, path, &image, error) : FAIL_MEMORY(error);
+    return path ? finder_add_tree(finder, path, error) : FAIL_MEMORY(error);
 }
 
-static bool offer_given_files(struct count_set *set, const struct input_options *options, struct error *error)
+/* The binaries of counts files and branch lists may be among any files that the options name. */
+static bool set_up_finder(struct finder *finder, const struct input_options *options, struct error *error)
 {
-    VEC_EACH (given, &options->images)
-        if (!offer_file(set, *given, error))
-            return false;
-    return !options->vmlinux || offer_file(set, options->vmlinux, error);
-}
-
-int merged_input_open(struct merged_input *input, const struct invocation *call, struct error *error)
-{
-    const struct input_options *options = call->input;
-    input->is_strict = options->is_strict;
-    input->has_selection = options->streams.count || options->pids.count || options->tids.count ||
-                           options->thread_names.count || options->window;
-    AUTO(path_list_free) path_list paths = {0};
-    if (!list_paths(&paths, call, error))
-        return STATUS_FAILED;
     VEC_EACH (tree, &options->binaries)
-        if (!finder_add_tree(&input->set.images.finder, *tree, error))
-            return STATUS_FAILED;
-    VEC_EACH (path, &paths) {
-        progress_bar_set_input((size_t)(path - paths.items), paths.count);
+        if (!finder_add_tree(finder, *tree, error))
+            return false;
+    VEC_EACH (given, &options->images)
+        if (!add_given_file(finder, *given, error))
+            return false;
+    return !options->vmlinux || add_given_file(finder, options->vmlinux, error);
+}
+
+static int add_inputs(struct merged_input *input, const struct input_options *options, const path_list *paths,
+                      struct error *error)
+{
+    VEC_EACH (path, paths) {
+        progress_bar_set_input((size_t)(path - paths->items), paths->count);
         int status = add_input(input, options, *path, error);
-        if (status == STATUS_USAGE || (status != STATUS_OK && paths.count == 1))
+        if (status == STATUS_USAGE || (status != STATUS_OK && paths->count == 1))
             return status;
         if (status != STATUS_OK) {
             tell_user("skipped %s", error->message);
@@ -158,14 +165,39 @@ int merged_input_open(struct merged_input *input, const struct invocation *call,
         }
     }
     progress_bar_erase();
-    if (input->skipped == paths.count) {
-        error_set(error, "none of the %zu inputs could be read", paths.count);
+    if (input->skipped == paths->count) {
+        error_set(error, "none of the %zu inputs could be read", paths->count);
         return STATUS_FAILED;
     }
-    if (!offer_given_files(&input->set, options, error))
-        return STATUS_FAILED;
     count_set_check_files(&input->set);
     return STATUS_OK;
+}
+
+static bool list_trees(word_list *trees, const char *first, const word_list *others, struct error *error)
+{
+    if (!VEC_RESERVE(trees, others->count + 1))
+        return FAIL_MEMORY(error);
+    if (first)
+        trees->items[trees->count++] = first;
+    VEC_EACH (tree, others)
+        trees->items[trees->count++] = *tree;
+    return true;
+}
+
+int merged_input_open(struct merged_input *input, const struct invocation *call, struct error *error)
+{
+    struct input_options options = *call->input;
+    options.binaries = (word_list){0};
+    input->is_strict = options.is_strict;
+    input->has_selection = options.streams.count || options.pids.count || options.tids.count ||
+                           options.thread_names.count || options.window;
+    AUTO(path_list_free) path_list paths = {0};
+    bool is_ready = list_paths(&paths, call, error) &&
+                    list_trees(&options.binaries, input->known_binary, &call->input->binaries, error) &&
+                    set_up_finder(&input->set.images.finder, &options, error);
+    int status = is_ready ? add_inputs(input, &options, &paths, error) : STATUS_FAILED;
+    VEC_FREE(&options.binaries);
+    return status;
 }
 
 void merged_input_close(struct merged_input *input)

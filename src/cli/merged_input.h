@@ -1,11 +1,12 @@
-/* The input of a command that needs only counts: any number of captures, counts files and @FILE lists of
- * them, added up. A bad one among several is named and skipped. */
+/* The input of a command that needs only counts: any number of captures, counts files, branch lists and @FILE
+ * lists of them, added up. A bad one among several is named and skipped. */
 #pragma once
 
 #include "analysis/count_set.h"
 #include "cli/input.h"
 
 struct merged_input {
+    const char *known_binary; /* the caller may name a file that is searched before --binaries */
     struct count_set set;
     uint64_t skipped;
     bool is_strict, has_selection;

@@ -85,13 +85,45 @@ bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *a
     return false;
 }
 
+static struct binary_segment module_text(const struct binary *binary)
+{
+    GElf_Shdr text;
+    if (binary->header.e_type != ET_REL || !binary_section(binary, ".text", &text) ||
+        text.sh_offset > binary->size)
+        return (struct binary_segment){0};
+    return (struct binary_segment){0, text.sh_offset, MIN(text.sh_size, binary->size - text.sh_offset), true};
+}
+
+bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address)
+{
+    if (binary->segments.count)
+        return binary_address_of(binary, offset, address);
+    struct binary_segment text = module_text(binary);
+    *address = offset - text.offset;
+    return *address < text.size;
+}
+
 bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset)
 {
     VEC_EACH (segment, &binary->segments) {
-        if (address - segment->address < segment->size) {
-            *offset = segment->offset + (address - segment->address);
+        *offset = segment->offset + (address - segment->address);
+        if (address - segment->address < segment->size)
             return true;
-        }
+    }
+    struct binary_segment text = module_text(binary);
+    *offset = text.offset + address;
+    return address < text.size;
+}
+
+bool binary_has_symbol(const struct binary *binary, const char *name)
+{
+    GElf_Shdr table;
+    Elf_Data *data = elf_getdata(binary_section(binary, ".symtab", &table), NULL);
+    GElf_Sym entry;
+    for (int i = 0; data && gelf_getsym(data, i, &entry); i++) {
+        const char *found = elf_strptr(binary->elf, table.sh_link, entry.st_name);
+        if (found && strcmp(found, name) == 0)
+            return true;
     }
     return false;
 }

@@ -27,7 +27,12 @@ void binary_close(struct binary *binary);
 
 /* The address that the ELF file gives to the byte at `offset`. */
 bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+
+/* The same and its inverse, but a kernel module, which has no addresses, counts from the start of .text. */
+bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
 bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset);
+
+bool binary_has_symbol(const struct binary *binary, const char *name);
 
 /* The first section of that name, or NULL. */
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);

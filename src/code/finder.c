@@ -18,7 +18,7 @@ struct search {
 
 bool finder_add_tree(struct finder *finder, const char *folder, struct error *error)
 {
-    if (!path_is_folder(folder))
+    if (access(folder, F_OK) != 0)
         return FAIL(error, "%s: no such folder", folder);
     char *copy = strdup(folder);
     if (copy && VEC_PUSH(&finder->trees, copy))

@@ -17,6 +17,7 @@ struct finder {
     VEC(struct finder_entry) index; /* every ELF file in the trees */
 };
 
+/* A tree may also be a single file. */
 bool finder_add_tree(struct finder *finder, const char *folder, struct error *error);
 void finder_free(struct finder *finder);
 

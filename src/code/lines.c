@@ -95,7 +95,7 @@ void lines_close(struct lines *lines)
     free(lines);
 }
 
-bool lines_succeeded(const struct lines *lines, struct error *error)
+bool lines_succeeded_but_for_paths(const struct lines *lines, struct error *error)
 {
     if (lines->file.lacks_memory)
         return FAIL_MEMORY(error);
@@ -104,6 +104,15 @@ bool lines_succeeded(const struct lines *lines, struct error *error)
     Dwarf_Die entry = lines->damaged->entry;
     return FAIL(error, "%s: damaged DWARF in the unit at offset %#" PRIx64, lines->file.binary->path,
                 dwarf_dieoffset(&entry));
+}
+
+bool lines_succeeded(const struct lines *lines, struct error *error)
+{
+    return lines_succeeded_but_for_paths(lines, error) &&
+           (!lines->file.lacks_paths || FAIL(error,
+                                             "%s: libdw cannot read the file names in its DWARF: it is "
+                                             "damaged, or has flow-sensitive discriminators",
+                                             lines->file.binary->path));
 }
 
 size_t lines_unit_count(const struct lines *lines)

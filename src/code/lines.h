@@ -61,6 +61,7 @@ static inline void lines_close_at(struct lines **lines)
 
 /* False, with the reason, if a unit read so far was damaged or memory ran out: answers were then missing. */
 bool lines_succeeded(const struct lines *lines, struct error *error);
+bool lines_succeeded_but_for_paths(const struct lines *lines, struct error *error);
 
 /* These give NULL where the DWARF says nothing. The function is the innermost one. */
 const struct line_row *lines_row_at(struct lines *lines, uint64_t address);

@@ -38,7 +38,9 @@ void thread_attach(void)
     addresses_open();
     if (!ring)
         return;
-    ring->position.both = ring->tail = ring->signal_returns = 0;
+    ring->signal_returns = 0;
+    ring->tail = 0;
+    ring->position.both = 0;
     ring->exec_path[0] = 0;
     ring->pid = getpid();
     ring->tid = gettid();

@@ -1,0 +1,180 @@
+#include "export/range_profiles.h"
+
+#include <inttypes.h>
+
+enum { PAGE_SIZE_ASSUMED = 0x1000 };
+
+/* What a consumer is told of branches. */
+struct branch_rules {
+    uint32_t kinds, kinds_with_targets;
+    bool lists_arrivals; /* from other binaries */
+};
+
+static const struct branch_rules simpleperf_rules = {INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN, INSNS_DIRECT,
+                                                     false};
+
+struct listing {
+    stretch_list ranges;
+    struct counts taken; /* only edges, one for each pair of addresses */
+};
+
+static void listing_free(struct listing *listing)
+{
+    VEC_FREE(&listing->ranges);
+    counts_free(&listing->taken);
+}
+
+static bool list_branches(struct counts *taken, const struct binary_counts *own, struct branch_rules rules)
+{
+    VEC_EACH (edge, &own->counts.edges) {
+        uint64_t to = insn_is(edge->kind, rules.kinds_with_targets) ? edge->to : ELSEWHERE;
+        if (insn_is(edge->kind, rules.kinds) && (edge->from != ELSEWHERE || rules.lists_arrivals) &&
+            !VEC_PUSH(&taken->edges, (struct edge_count){.from = edge->from, .to = to, .count = edge->count}))
+            return false;
+    }
+    counts_normalise(taken);
+    return true;
+}
+
+static void list(struct listing *listing, const struct binary_counts *own, struct branch_rules rules,
+                 struct buffer *out)
+{
+    out->failed |= !binary_counts_stretches(own, END_AT_WAYPOINT, &listing->ranges) ||
+                   !list_branches(&listing->taken, own, rules);
+}
+
+struct address_style {
+    uint64_t base, elsewhere;
+};
+
+static uint64_t styled(uint64_t address, struct address_style style)
+{
+    return address == ELSEWHERE ? style.elsewhere : address - style.base;
+}
+
+static void write_lists(const struct listing *listing, struct address_style style, const char *between,
+                        struct buffer *out)
+{
+    buffer_printf(out, "%zu\n", listing->ranges.count);
+    VEC_EACH (range, &listing->ranges)
+        buffer_printf(out, "%" PRIx64 "-%" PRIx64 ":%" PRIu64 "\n", styled(range->first, style),
+                      styled(range->last, style), range->count);
+    buffer_printf(out, "%s%zu\n", between, listing->taken.edges.count);
+    VEC_EACH (edge, &listing->taken.edges)
+        buffer_printf(out, "%" PRIx64 "->%" PRIx64 ":%" PRId64 "\n", styled(edge->from, style),
+                      styled(edge->to, style), edge->count);
+}
+
+static uint64_t first_segment_address(const struct binary *binary, bool executable)
+{
+    VEC_EACH (segment, &binary->segments)
+        if (segment->executable || !executable)
+            return segment->address;
+    return 0;
+}
+
+void llvm_ranges_write(const struct binary_counts *own, struct buffer *out)
+{
+    AUTO(listing_free) struct listing listing = {0};
+    list(&listing, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true}, out);
+    uint64_t base = first_segment_address(own->binary, true) & -(uint64_t)PAGE_SIZE_ASSUMED;
+    /* To llvm-profgen, address 1 is outside the binary. */
+    write_lists(&listing, (struct address_style){base, 1 - base}, "", out);
+}
+
+/* Between the two lists is an empty one of single addresses. */
+static void write_autofdo(const struct binary_counts *own, struct branch_rules rules, uint64_t base,
+                          struct buffer *out)
+{
+    AUTO(listing_free) struct listing listing = {0};
+    list(&listing, own, rules, out);
+    write_lists(&listing, (struct address_style){base, 0}, "0\n", out);
+}
+
+void autofdo_write(const struct binary_counts *own, struct buffer *out)
+{
+    write_autofdo(own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, false},
+                  first_segment_address(own->binary, false), out);
+}
+
+static void write_simpleperf_comment(const struct image *image, struct buffer *out)
+{
+    struct build_id padded = image->build_id;
+    padded.size = BUILD_ID_MAX_SIZE;
+    buffer_printf(out, "// build_id: 0x%s\n// ", build_id_text(&padded).text);
+    buffer_add_name(out, image->name, false);
+    buffer_add_byte(out, '\n');
+}
+
+void simpleperf_autofdo_write(const struct binary_counts *own, struct buffer *out)
+{
+    write_autofdo(own, simpleperf_rules, 0, out);
+    write_simpleperf_comment(own->image, out);
+    buffer_add_byte(out, '\n');
+}
+
+void simpleperf_bolt_write(const struct binary_counts *own, struct buffer *out)
+{
+    AUTO(listing_free) struct listing listing = {0};
+    list(&listing, own, simpleperf_rules, out);
+    VEC_EACH (range, &listing.ranges)
+        buffer_printf(out, "F %" PRIx64 " %" PRIx64 " %" PRIu64 "\n", range->first, range->last,
+                      range->count);
+    VEC_EACH (edge, &listing.taken.edges)
+        buffer_printf(out, "B %" PRIx64 " %" PRIx64 " %" PRId64 " 0\n", edge->from,
+                      edge->to == ELSEWHERE ? 0 : edge->to, edge->count);
+    write_simpleperf_comment(own->image, out);
+}
+
+static void write_bolt_record(char type, const uint64_t *addresses, size_t size, uint64_t count,
+                              struct buffer *out)
+{
+    buffer_add_byte(out, (unsigned)type);
+    for (size_t i = 0; i < size; i++) {
+        buffer_add_text(out, addresses[i] == ELSEWHERE ? " X:" : " ");
+        buffer_add_hex(out, addresses[i] == ELSEWHERE ? 0 : addresses[i]);
+    }
+    /* A branch ends with how often it was mispredicted, which a trace does not say. */
+    buffer_printf(out, " %" PRIu64 "%s\n", count, type == 'B' ? " 0" : "");
+}
+
+void bolt_write(const struct binary_counts *own, struct buffer *out)
+{
+    AUTO(stretch_list_free) stretch_list stretches = {0};
+    out->failed |= !binary_counts_stretches(own, END_AT_TAKEN_BRANCH, &stretches);
+    VEC_EACH (stretch, &stretches) {
+        bool ran = stretch->last != ELSEWHERE;
+        write_bolt_record(ran ? 'T' : 'B', (uint64_t[]){stretch->origin, stretch->first, stretch->last},
+                          ran ? 3 : 2, stretch->count, out);
+    }
+}
+
+/* BOLT has no control flow for the stubs that the linker makes, and an older one counts a range there as a
+ * mismatch. */
+static void drop_linker_stubs(stretch_list *ranges, const struct binary *binary)
+{
+    static const char *const names[] = {".plt", ".plt.got", ".plt.sec", ".iplt"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        GElf_Shdr stubs;
+        if (!binary_section(binary, names[i], &stubs))
+            continue;
+        VEC_EACH (range, ranges)
+            range->last = range->first - stubs.sh_addr < stubs.sh_size ? ELSEWHERE : range->last;
+    }
+}
+
+/* An `f` says that a range was entered from outside its function, so BOLT also counts the step from a call to
+ * the block after it. */
+void bolt_legacy_write(const struct binary_counts *own, struct buffer *out)
+{
+    AUTO(listing_free) struct listing listing = {0};
+    out->failed |= !binary_counts_stretches(own, END_AT_TAKEN_BRANCH, &listing.ranges) ||
+                   !list_branches(&listing.taken, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true});
+    drop_linker_stubs(&listing.ranges, own->binary);
+    VEC_EACH (edge, &listing.taken.edges)
+        write_bolt_record('B', (uint64_t[]){edge->from, edge->to}, 2, (uint64_t)edge->count, out);
+    VEC_EACH (range, &listing.ranges)
+        if (range->last != ELSEWHERE)
+            write_bolt_record(range->follows_return ? 'f' : 'F', (uint64_t[]){range->first, range->last}, 2,
+                              range->count, out);
+}

@@ -1,0 +1,20 @@
+/* The text profiles that name code by address: ranges that ran, each up to its last instruction, and branches
+ * that were taken. Each consumer counts addresses from its own base, and answers a wrong one with an empty
+ * profile. These add to a buffer, which notes if memory ran out. */
+#pragma once
+
+#include "analysis/binary_counts.h"
+
+/* For llvm-profgen --unsymbolized-profile. */
+void llvm_ranges_write(const struct binary_counts *own, struct buffer *out);
+
+/* For create_llvm_prof and create_gcov with --profiler=text. */
+void autofdo_write(const struct binary_counts *own, struct buffer *out);
+
+/* For perf2bolt --pa. The first needs T records; the second has only B, F and f. */
+void bolt_write(const struct binary_counts *own, struct buffer *out);
+void bolt_legacy_write(const struct binary_counts *own, struct buffer *out);
+
+/* One binary's part of what `simpleperf inject` writes. The first wants counts by file offset. */
+void simpleperf_autofdo_write(const struct binary_counts *own, struct buffer *out);
+void simpleperf_bolt_write(const struct binary_counts *own, struct buffer *out);

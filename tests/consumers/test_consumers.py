@@ -1,0 +1,112 @@
+"""Known counts must survive the real consumers of each format, for every layout of a binary."""
+import itertools
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from emulation import record
+from harness import TestCase, run, unspool
+from profiles import KNOWN_CALLS, SOURCE, assert_known_counts
+
+OLD, NEW = Path("/usr/lib/llvm-19/bin"), Path("/usr/lib/llvm-22/bin")
+LAYOUTS = {"pie": ["-fPIE", "-pie"], "fixed": ["-fno-PIE", "-no-pie"], "library": ["-fPIC", "-shared"]}
+
+
+class Subject:
+    """The program, built in one way and recorded. As a library, it supplies `main` to an empty program."""
+
+    def __init__(self, folder, architecture, linker, layout, *flags):
+        self.name, self.architecture = " ".join([architecture, linker, layout, *flags]), architecture
+        self.home = Path(tempfile.mkdtemp(dir=folder))
+        self.binary = self.program = self.home / "profiled"
+        self.clang = ["clang", f"--target={architecture}-linux-gnu", "-O2", "-gdwarf-4", "-fdebug-info-for-profiling"]
+        link = [*self.clang, f"-fuse-ld={linker}", "-Wl,--build-id,--emit-relocs"]
+        run(*link, *LAYOUTS[layout], *flags, "-o", self.binary, SOURCE)
+        if layout == "library":
+            self.program = self.home / "launcher"
+            run(*link, "-o", self.program, self.binary)
+        self.recording = record(self.home, self.program)
+
+    def profile(self, form):
+        unspool("profile", self.recording.capture, "--format", form, "--dso", self.binary, "-o", self.home / form)
+        return self.home / form
+
+    def run(self):
+        if self.architecture == os.uname().machine:
+            return run(self.program).stdout
+        return run(f"qemu-{self.architecture}", "-L", f"/usr/{self.architecture}-linux-gnu", self.program).stdout
+
+
+class Consumers(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.subjects = [Subject(cls.folder, *way)
+                        for way in itertools.product(["x86_64", "aarch64"], ["bfd", "lld"], LAYOUTS)]
+
+    def for_each(self, check, subjects=None):
+        for subject in subjects or self.subjects:
+            with self.subTest(subject.name):
+                check(subject)
+
+    def test_llvm_profgen_writes_our_llvm_profile(self):
+        def check(subject):
+            theirs = subject.home / "profgen"
+            run(OLD / "llvm-profgen", f"--unsymbolized-profile={subject.profile('llvm-ranges')}",
+                f"--binary={subject.binary}", "--format=text", f"--output={theirs}")
+            assert_known_counts(self, theirs.read_text())
+            self.assertEqual(subject.profile("llvm").read_text(), theirs.read_text())
+        others = [Subject(self.folder, "x86_64", "lld", "pie", *flags)
+                  for flags in (["-gdwarf-5"], ["-mllvm", "-enable-fs-discriminator"])]
+        self.for_each(check, self.subjects + others)
+
+    def test_clang_takes_the_llvm_profile_as_it_is(self):
+        def check(subject):
+            code = run(*subject.clang, "-Werror", f"-fprofile-sample-use={subject.profile('llvm')}", "-S", "-emit-llvm",
+                       "-o", "-", SOURCE).stdout
+            # The compiler adds 1 to every count.
+            self.assertIn('!"function_entry_count", i64 2001', code)
+            self.assertIn('!"function_entry_count", i64 1001', code)
+        self.for_each(check)
+
+    def test_create_llvm_prof(self):
+        def check(subject):
+            run("create_llvm_prof", "--profiler=text", f"--profile={subject.profile('autofdo')}",
+                f"--binary={subject.binary}", "--format=text", f"--out={subject.home}/converted")
+            # Debian's 0.19 writes stray bytes for the name of an inlined function.
+            text = (subject.home / "converted").read_bytes().decode("ascii", "replace")
+            assert_known_counts(self, re.sub(r"(?s)(\n +[\d.]+: )(?!\d+[ \n]).*?(:\d+\n)", r"\1inlined\2", text))
+        self.for_each(check)
+
+    def test_create_gcov(self):
+        def check(subject):
+            run("create_gcov", "--profiler=text", f"--profile={subject.profile('autofdo')}",
+                f"--binary={subject.binary}", f"--gcov={subject.home}/gcov", "-gcov_version=2")
+            assert_known_counts(self, run("dump_gcov", "-gcov_version=2", subject.home / "gcov").stdout)
+        self.for_each(check)
+
+    def check_bolt(self, subject, tools, form):
+        data, rewritten, original = subject.home / "fdata", subject.home / "rewritten", subject.home / "original"
+        said = run(tools / "perf2bolt", subject.binary, "--pa", "-p", subject.profile(form), "-o", data).stdout
+        self.assertRegex(said, r"mismatching disassembled function contents: 0\b")
+        self.assertRegex(said, r"involving unknown regions: 0\b")
+        branches = [row.split() for row in data.read_text().splitlines()]
+        self.assertEqual({name: sum(int(row[7]) for row in branches if (row[4].split("/")[0], row[5]) == (name, "0"))
+                          for name in KNOWN_CALLS}, KNOWN_CALLS)
+        said = run(tools / "llvm-bolt", subject.binary, "--data", data, "-o", rewritten, "--reorder-blocks=ext-tsp",
+                   "--split-functions").stdout
+        if tools == NEW:
+            self.assertIn("CFG flow conservation gap 0.00% (weighted) 0.00% (worst)", said)
+        subject.binary.rename(original)
+        try:
+            rewritten.rename(subject.binary)
+            self.assertEqual(subject.run(), subject.recording.process.stdout)
+        finally:
+            original.rename(subject.binary)
+
+    def test_bolt(self):
+        self.for_each(lambda subject: self.check_bolt(subject, NEW, "bolt"))
+
+    def test_older_bolt(self):
+        self.for_each(lambda subject: self.check_bolt(subject, OLD, "bolt-legacy"))

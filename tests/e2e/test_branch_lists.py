@@ -1,0 +1,98 @@
+"""simpleperf's branch lists, made here from a capture's packets, must give the profile that the capture gives."""
+import collections
+import re
+import struct
+
+from emulation import build, record, symbols
+from harness import CORPUS, TestCase, needs_shared, records, run, unspool
+from profiles import SOURCE
+
+MAGIC = b"simpleperf:EtmBranchList"
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(tag, value):
+    if isinstance(value, int):
+        return varint(tag << 3) + varint(value)
+    return varint(tag << 3 | 2) + varint(len(value)) + value
+
+
+def message(program, strings, name=None, extra=b""):
+    """`strings` counts pairs of an address and its atoms."""
+    build_id = re.search(r"Build ID: (\w+)", run("readelf", "--notes", program).stdout)[1]
+    binary = field(1, str(name or program).encode()) + field(2, build_id.encode()) + extra
+    for (address, atoms), count in strings.items():
+        bits = int(atoms[::-1].replace("E", "1").replace("N", "0"), 2).to_bytes((len(atoms) + 7) // 8, "little")
+        binary += field(3, field(1, address) + field(2, field(1, bits) + field(2, len(atoms)) + field(3, count)))
+    return field(1, MAGIC) + field(2, binary)
+
+
+def zstd_frame(content):
+    """One block, stored as it is."""
+    return b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(content)) + struct.pack("<I", len(content) << 3 | 1)[:3] + content
+
+
+def framed(*messages, compressed=False):
+    parts = map(zstd_frame, messages) if compressed else messages
+    return MAGIC + struct.pack("<IB", 1, compressed) + b"".join(struct.pack("<I", len(part)) + part for part in parts)
+
+
+def atom_strings(capture):
+    strings = []
+    for _, kind, *payload in records(unspool("packets", capture).stdout):
+        if kind == "address":
+            strings.append([int(payload[0], 16), ""])
+        elif kind == "atom":
+            strings[-1][1] += payload[0]
+    return collections.Counter((address, atoms) for address, atoms in strings if atoms)
+
+
+class BranchLists(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.program = build(cls.folder, "aarch64", SOURCE, "-static", "-fno-reorder-functions", "-fno-toplevel-reorder")
+        cls.capture = record(cls.folder, cls.program).capture
+        cls.strings = atom_strings(cls.capture)
+        cls.whole = message(cls.program, cls.strings)
+
+    def profile(self, content, *options, status=0):
+        (self.folder / "list").write_bytes(content)
+        return unspool("profile", self.folder / "list", "--format", "simpleperf-bolt", "-o", "-", *options, status=status)
+
+    def own_rows(self, text):
+        """A list lacks the code before a system call, so the C library is left out."""
+        bounds = symbols(self.program)
+        first, last = int(bounds["often"], 16), int(bounds["main"], 16)
+        return [row for row in text.splitlines() if row[0] in "FB" and first <= int(row.split()[1], 16) <= last]
+
+    def test_each_form_gives_the_profile_of_the_capture(self):
+        expected = self.own_rows(unspool("profile", self.capture, "--format", "simpleperf-bolt", "-o", "-").stdout)
+        self.assertGreater(len(expected), 25)
+        items = list(self.strings.items())
+        halves = [message(self.program, dict(items[start::2])) for start in (0, 1)]
+        for content in self.whole, framed(*halves), framed(*halves, compressed=True):
+            self.assertEqual(self.own_rows(self.profile(content, "--strict").stdout), expected)
+
+    def test_a_kernel_is_moved_back_to_its_own_addresses(self):
+        text = int(re.search(r"\.text +PROGBITS +(\w+)", run("readelf", "-SW", self.program).stdout)[1], 16)
+        start = 0xffffffe080010000
+        moved = {(address - text + start, atoms): count for (address, atoms), count in self.strings.items()}
+        kernel = message(self.program, moved, "[kernel.kallsyms]", field(4, 1) + field(5, field(1, start)))
+        self.assertEqual(self.own_rows(self.profile(kernel, "--vmlinux", self.program).stdout),
+                         self.own_rows(self.profile(self.whole).stdout))
+
+    def test_damage_is_named(self):
+        for content in self.whole[:-3], framed(self.whole)[:-1], framed(self.whole)[:26], \
+                framed(self.whole, compressed=True).replace(b"\x28\xb5", b"\0\0"):
+            self.assertIn("damaged or cut short", self.profile(content, status=1).stderr)
+        self.assertIn("version 2", self.profile(MAGIC + b"\2\0\0\0\0", status=1).stderr)
+        self.assertIn("samples", self.profile(field(1, MAGIC) + field(3, field(1, b"")), status=1).stderr)
+
+    @needs_shared
+    def test_a_list_from_a_device_names_its_missing_kernel(self):
+        said = self.profile((CORPUS / "simpleperf/old-format.branch-list").read_bytes(), status=1).stderr
+        self.assertIn("in [kernel.kallsyms]: not found", said)
