@@ -128,6 +128,17 @@ bool binary_has_symbol(const struct binary *binary, const char *name)
     return false;
 }
 
+const uint8_t *binary_bytes_at(const struct binary *binary, uint64_t address, uint64_t *size)
+{
+    VEC_EACH (segment, &binary->segments) {
+        if (address - segment->address < segment->size) {
+            *size = segment->size - (address - segment->address);
+            return binary->bytes + segment->offset + (address - segment->address);
+        }
+    }
+    return NULL;
+}
+
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header)
 {
     size_t names;

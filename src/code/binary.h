@@ -34,6 +34,9 @@ bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *o
 
 bool binary_has_symbol(const struct binary *binary, const char *name);
 
+/* The file's bytes from an address to the end of its segment, or NULL. */
+const uint8_t *binary_bytes_at(const struct binary *binary, uint64_t address, uint64_t *size);
+
 /* The first section of that name, or NULL. */
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);
 

@@ -131,13 +131,19 @@ static void load_symbols(struct image *image)
     binary_close(debug);
 }
 
+const struct symbols *image_symbols(struct image *image)
+{
+    if (image_binary(image))
+        run_once(image, &image->tried_symbols, load_symbols);
+    return &image->symbols;
+}
+
 const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within)
 {
     uint64_t address;
     if (!image_binary(image) || !binary_address_of(image->binary, offset, &address))
         return NULL;
-    run_once(image, &image->tried_symbols, load_symbols);
-    const struct symbol *symbol = symbols_find(&image->symbols, address);
+    const struct symbol *symbol = symbols_find(image_symbols(image), address);
     if (symbol)
         *within = address - symbol->start;
     return symbol;

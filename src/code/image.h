@@ -55,5 +55,8 @@ const struct binary *image_binary(struct image *image);
 /* Gives an image the file that it takes over, or NULL and why, in place of a search. For one thread only. */
 void image_set_binary(struct image *image, struct binary *binary, const char *problem);
 
+/* Its functions, read on first use. There are none if it has no binary. */
+const struct symbols *image_symbols(struct image *image);
+
 /* The symbol that covers a file offset, or NULL; `within` gets the distance from its start. */
 const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within);

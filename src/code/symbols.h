@@ -2,20 +2,31 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "code/binary.h"
+#include "code/unwind.h"
+
+enum symbol_kind {
+    SYMBOL_FUNCTION,
+    SYMBOL_PLT_SLOT,
+    SYMBOL_PLT_HEAD, /* the code that leads to the dynamic linker */
+    SYMBOL_COLD_PART,
+};
 
 struct symbol {
     uint64_t start, end;
     size_t name_at;
     unsigned rank; /* of several names for one address, the lowest rank is shown */
+    enum symbol_kind kind;
+    uint64_t whole; /* the start of the function that a cold part was split from */
 };
 
 struct symbols {
     VEC(struct symbol) sorted;
     struct buffer names;
+    struct unwind_table unwind; /* has the bounds of the functions that have no name */
 };
 
-/* Reads the symbol tables of a binary and of its separate debug file, which may be NULL. */
+/* Reads the symbol tables of a binary and of its separate debug file, which may be NULL. C++ and Rust names
+ * are demangled, without their parameters, and a PLT slot is NAME@plt. */
 void symbols_load(struct symbols *symbols, const struct binary *binary, const struct binary *debug);
 void symbols_free(struct symbols *symbols);
 
