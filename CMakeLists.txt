@@ -34,6 +34,9 @@ list(REMOVE_ITEM library_sources ${program_sources})
 add_library(unspool_core STATIC ${library_sources})
 target_link_libraries(unspool_core PUBLIC dependencies sanitizers)
 set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS UNSPOOL_VERSION="${PROJECT_VERSION}")
+set(flame_page ${CMAKE_CURRENT_SOURCE_DIR}/src/export/flame_graph.html)
+set_source_files_properties(src/export/flame_graph.c PROPERTIES COMPILE_DEFINITIONS FLAME_PAGE="${flame_page}"
+                            OBJECT_DEPENDS ${flame_page})
 
 add_executable(unspool ${program_sources})
 target_link_libraries(unspool PRIVATE unspool_core)

@@ -65,3 +65,16 @@ struct number_text number_as_time(uint64_t nanoseconds)
     time.text[length] = 0;
     return time;
 }
+
+struct number_text number_as_duration(uint64_t nanoseconds)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s"};
+    struct number_text duration;
+    double value = (double)nanoseconds;
+    size_t unit = 0;
+    for (; value >= 1000 && unit + 1 < COUNT_OF(units); unit++)
+        value /= 1000;
+    int decimals = !unit || value >= 100 ? 0 : value >= 10 ? 1 : 2;
+    snprintf(duration.text, sizeof duration.text, "%.*f%s", decimals, value, units[unit]);
+    return duration;
+}

@@ -18,3 +18,6 @@ struct number_text number_grouped(uint64_t value);
 
 /* Seconds, with nine decimals. */
 struct number_text number_as_time(uint64_t nanoseconds);
+
+/* To three or four digits, in the unit that suits it: "950ns", "12.3us", "1.50s". */
+struct number_text number_as_duration(uint64_t nanoseconds);

@@ -1,0 +1,47 @@
+/* What following call stacks yields: for each thread, frames that are entered and left, in order and with
+ * their times. They always nest, and every frame is left by the end. */
+#pragma once
+
+#include "decode/events.h"
+
+enum stack_event_kind {
+    STACK_ENTER, /* `value` is the function */
+    STACK_LEAVE,
+    STACK_PLACE,     /* the top frame is at the source line `value`; only if lines are followed */
+    STACK_DOUBT,     /* `value` says whether, from here on, the stack is one of several that fit the trace */
+    STACK_MARK,      /* a gap or a remark: the batch's next mark */
+    STACK_UNDECIDED, /* never reaches an observer */
+};
+
+struct stack_event {
+    uint64_t time;         /* in nanoseconds; where the trace has no clock, the same as `instructions` */
+    uint64_t instructions; /* that the thread has run */
+    uint32_t value;
+    uint8_t kind;
+    /* A call begins or ends here. Otherwise its frame comes into view or goes out of it: at a gap, a switch
+     * of coroutines, or an end of the trace. */
+    bool is_whole;
+};
+
+struct thread_identity {
+    uint32_t number;  /* from 0, in order of appearance */
+    int64_t pid, tid; /* or -1 */
+    const char *name; /* its latest, or else its stream's */
+};
+
+struct stack_batch {
+    const struct thread_identity *thread;
+    const struct stack_event *events;
+    size_t count;
+    const struct flow_event *marks;
+};
+
+struct stack_observer {
+    void *state;
+    /* Batches of different threads come in no particular order. */
+    bool (*take)(void *state, const struct stack_batch *batch, struct error *error);
+    /* Drops all that it was given, because everything comes again, better. If it is NULL, the trace is first
+     * read without the observer. */
+    bool (*restart)(void *state, struct error *error);
+    bool wants_marks, wants_time;
+};

@@ -1,0 +1,34 @@
+#include "analysis/thread_clock.h"
+
+static uint64_t usual_duration(const struct thread_clock *clock, uint64_t instructions)
+{
+    return clock->busy_instructions ? scale(instructions, clock->busy_time, clock->busy_instructions)
+                                    : instructions;
+}
+
+void thread_clock_settle(struct thread_clock *clock, uint64_t time, uint64_t instructions,
+                         struct stack_event *events, size_t count)
+{
+    uint64_t ran = instructions - clock->instructions;
+    bool is_measured = time && clock->is_set && !clock->has_stopped && ran;
+    uint64_t busy = is_measured ? UINT64_MAX : usual_duration(clock, ran);
+    if (time && !clock->is_set)
+        clock->time = MAX(clock->time, time - MIN(time, busy));
+    uint64_t elapsed = time ? time - MIN(time, clock->time) : busy;
+    busy = MIN(busy, elapsed);
+    uint64_t stopped_at = clock->has_stopped ? clock->stopped_at : instructions, waited = elapsed - busy;
+
+    const uint64_t first_time = clock->time, first_instruction = clock->instructions;
+    double pace = count && ran ? (double)MIN(busy, BIT(62)) / (double)(int64_t)ran : 0;
+    for (struct stack_event *event = events; event < events + count; event++) {
+        int64_t share = (int64_t)((double)(int64_t)(event->instructions - first_instruction) * pace + 0.5);
+        event->time =
+            first_time + MIN((uint64_t)share, busy) + (event->instructions > stopped_at ? waited : 0);
+    }
+    clock->time += busy + (instructions > stopped_at ? waited : 0);
+    clock->instructions = instructions;
+    clock->has_stopped = false;
+    clock->is_set |= time != 0;
+    clock->busy_time += is_measured ? busy : 0;
+    clock->busy_instructions += is_measured ? ran : 0;
+}

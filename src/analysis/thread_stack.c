@@ -1,0 +1,381 @@
+#include "analysis/thread_stack.h"
+
+enum {
+    USUAL_BATCH = 512,
+    MAX_WAITING_EVENTS = 1 << 20,
+    MAX_DEPTH = 1 << 20, /* of calls that never return */
+    RESTART_DISTANCE = 4,
+};
+
+struct thread_stack *thread_stack_open(struct stack_pass *pass, struct thread_identity identity)
+{
+    struct thread_stack *thread = malloc(sizeof *thread);
+    if (thread)
+        *thread = (struct thread_stack){.pass = pass,
+                                        .identity = identity,
+                                        .expected = NOWHERE,
+                                        .next_arrival = MOVE_ARRIVAL,
+                                        .first_undecided = SIZE_MAX};
+    return thread;
+}
+
+void thread_stack_close(struct thread_stack *thread)
+{
+    VEC_FREE(&thread->frames);
+    VEC_FREE(&thread->events);
+    VEC_FREE(&thread->marks);
+    hypotheses_free(&thread->beneath);
+    free(thread);
+}
+
+/* Adds an event at the same moment as another. */
+static void add_like(struct thread_stack *thread, struct stack_event event, enum stack_event_kind kind,
+                     uint32_t value, bool is_whole)
+{
+    thread->failed |= !VEC_PUSH(&thread->events,
+                                (struct stack_event){event.time, event.instructions, value, kind, is_whole});
+}
+
+static struct stack_event now(const struct thread_stack *thread)
+{
+    return (struct stack_event){.instructions = thread->instructions};
+}
+
+static void set_doubt(struct thread_stack *thread, struct stack_event moment, bool is_in_doubt)
+{
+    if (is_in_doubt == thread->is_in_doubt)
+        return;
+    thread->is_in_doubt = is_in_doubt;
+    thread->pass->guesses += is_in_doubt;
+    add_like(thread, moment, STACK_DOUBT, is_in_doubt, false);
+}
+
+/* The event that stood in for a decision has the number of frames that were in the array. */
+static void spell_out(struct thread_stack *thread, struct stack_event moment, const struct decision *decision)
+{
+    const struct frame_pool *pool = &thread->beneath.pool;
+    for (uint32_t depth = thread->shown_depth + moment.value; depth > decision->kept; depth--)
+        add_like(thread, moment, STACK_LEAVE, 0, decision->ends_calls);
+    set_doubt(thread, moment, decision->is_guess);
+    const struct pooled_frame *top = frame_pool_top(pool, decision->stack);
+    size_t count = top->depth - decision->kept;
+    thread->shown_depth = top->depth;
+    if (!VEC_RESERVE(&thread->events, count)) {
+        thread->failed = true;
+        return;
+    }
+    thread->events.count += count;
+    for (size_t i = 1; i <= count; i++, top = frame_pool_top(pool, top->below))
+        thread->events.items[thread->events.count - i] =
+            (struct stack_event){moment.time, moment.instructions, top->frame.function, STACK_ENTER,
+                                 i == 1 && decision->begins_call};
+}
+
+static void settle_decisions(struct thread_stack *thread)
+{
+    size_t first = thread->first_undecided, timed_count = thread->timed_count;
+    __typeof__(thread->pass->scratch) *waiting = &thread->pass->scratch;
+    waiting->count = 0;
+    if (first == SIZE_MAX || thread->beneath.pool.failed)
+        return;
+    if (!VEC_RESERVE(waiting, thread->events.count - first)) {
+        thread->failed = true;
+        return;
+    }
+    waiting->count = thread->events.count - first;
+    memcpy(waiting->items, thread->events.items + first, waiting->count * sizeof *waiting->items);
+    thread->events.count = first;
+    uint32_t place = hypotheses_take_decisions(&thread->beneath);
+    for (size_t i = 0; i < waiting->count; i++) {
+        if (waiting->items[i].kind == STACK_UNDECIDED) {
+            const struct decision *decision = &thread->beneath.decisions.items[place - 1];
+            spell_out(thread, waiting->items[i], decision);
+            place = decision->previous;
+        } else {
+            thread->failed |= !VEC_PUSH(&thread->events, waiting->items[i]);
+        }
+        if (first + i < timed_count)
+            thread->timed_count = thread->events.count;
+    }
+    thread->first_undecided = SIZE_MAX;
+    hypotheses_forget_decisions(&thread->beneath);
+}
+
+static void decide(struct thread_stack *thread, const struct move *move)
+{
+    struct ruling *ruling = &thread->pass->ruling;
+    thread->first_undecided = MIN(thread->first_undecided, thread->events.count);
+    add_like(thread, now(thread), STACK_UNDECIDED, (uint32_t)thread->frames.count, false);
+    hypotheses_push(&thread->beneath, thread->frames.items, thread->frames.count);
+    thread->frames.count = 0;
+    ruling->lessons = thread->pass->lessons;
+    ruling->move = move;
+    ruling->expected = thread->expected;
+    ruling->stack_name = lessons_stack_name(thread->identity.number, thread->instructions);
+    hypotheses_decide(&thread->beneath, ruling);
+    if (!thread->failed && (thread->beneath.all.count == 1 || hypotheses_are_costly(&thread->beneath)))
+        settle_decisions(thread);
+}
+
+static void note_stop(struct thread_stack *thread)
+{
+    thread->clock.has_stopped = true;
+    thread->clock.stopped_at = thread->instructions;
+}
+
+void thread_stack_lose(struct thread_stack *thread)
+{
+    settle_decisions(thread);
+    spell_out(
+        thread,
+        (struct stack_event){.instructions = thread->instructions, .value = (uint32_t)thread->frames.count},
+        &(struct decision){0});
+    thread->frames.count = 0;
+    thread->failed |= thread->beneath.pool.failed;
+    hypotheses_free(&thread->beneath);
+    thread->expected = NOWHERE;
+    thread->next_arrival = MOVE_ARRIVAL;
+    note_stop(thread);
+}
+
+static bool starts_program(const struct thread_stack *thread, const struct move *move)
+{
+    const struct image *image = functions_get(thread->pass->lessons->book.functions, move->function)->image;
+    uint64_t address;
+    return image && image->binary && binary_address_of(image->binary, code_key_offset(move->key), &address) &&
+           address && address / 2 == image->binary->header.e_entry / 2; /* bit 0 may stand for T32 */
+}
+
+static NEVER_INLINE void arrive(struct thread_stack *thread, struct graph *graph, uint32_t block)
+{
+    struct move move = move_book_arrival(&thread->pass->lessons->book, graph, block, thread->next_arrival);
+    if (thread->expected - move.address <= RESTART_DISTANCE && !(move.flags & TARGET_IS_ENTRY))
+        return;
+    if (starts_program(thread, &move) && thread->instructions)
+        thread_stack_lose(thread);
+    decide(thread, &move);
+    thread->next_arrival = MOVE_ARRIVAL;
+}
+
+/* For a move that the fast path does not take. */
+static NEVER_INLINE void make_rare_move(struct thread_stack *thread, const struct move *move)
+{
+    if (move->kind == MOVE_OFF) {
+        note_stop(thread);
+        thread->next_arrival = thread->next_arrival == MOVE_EXCEPTION ? MOVE_ARRIVAL : thread->next_arrival;
+    } else if (move->kind == MOVE_PLACE) {
+        add_like(thread, now(thread), STACK_PLACE, move->function, false);
+    } else if (move->kind == MOVE_ARM && thread->frames.count) {
+        VEC_LAST(&thread->frames)->armed |= move->site;
+    } else if (move->kind == MOVE_SYSTEM_CALL) {
+        add_like(thread, now(thread), STACK_ENTER, move->function, true);
+        thread->failed |= !VEC_PUSH(&thread->frames,
+                                    (struct frame){move->address, move->function, .flags = FRAME_INTERRUPTS});
+    } else {
+        decide(thread, move);
+    }
+}
+
+/* The ends of a thread's two arrays, while the fast path has them in registers. */
+struct lane {
+    struct stack_event *event;
+    struct frame *frame; /* after the top one */
+};
+
+static ALWAYS_INLINE struct lane lane_of(const struct thread_stack *thread)
+{
+    return (struct lane){thread->events.items + thread->events.count,
+                         thread->frames.items + thread->frames.count};
+}
+
+static ALWAYS_INLINE void put_back(struct thread_stack *thread, struct lane lane, uint64_t instructions)
+{
+    thread->events.count = (size_t)(lane.event - thread->events.items);
+    thread->frames.count = (size_t)(lane.frame - thread->frames.items);
+    thread->instructions = instructions;
+}
+
+static bool make_room(struct thread_stack *thread, size_t moves)
+{
+    thread->failed |=
+        !VEC_RESERVE(&thread->events, 2 * moves + 1) || !VEC_RESERVE(&thread->frames, moves + 1);
+    return !thread->failed;
+}
+
+static ALWAYS_INLINE void put_event(struct lane *lane, uint64_t instructions, enum stack_event_kind kind,
+                                    uint32_t value, bool is_whole)
+{
+    struct stack_event *event = lane->event++;
+    event->instructions = instructions;
+    event->value = value;
+    event->kind = kind;
+    event->is_whole = is_whole;
+}
+
+static ALWAYS_INLINE bool make_common_move(const struct thread_stack *thread, struct lane *lane,
+                                           const struct move *move, uint64_t instructions)
+{
+    if (move->kind == MOVE_CALL) {
+        *lane->frame++ = (struct frame){move->address, move->function,
+                                        .flags = move->flags & TARGET_IS_LOCAL ? FRAME_IS_LOCAL : 0};
+        put_event(lane, instructions, STACK_ENTER, move->function, true);
+        return true;
+    }
+    if (lane->frame == thread->frames.items)
+        return false;
+    struct frame *top = lane->frame - 1;
+    uint8_t *habits = thread->pass->lessons->book.habits.items;
+    if (move->kind == MOVE_RETURN) {
+        if (top->returns_to != move->address ||
+            (thread->beneath.has_parked && habits[move->site] == SITE_LEAPS))
+            return false;
+        lane->frame = top;
+        put_event(lane, instructions, STACK_LEAVE, 0, true);
+        return true;
+    }
+    bool is_entry = move->flags & TARGET_IS_ENTRY;
+    if (move->kind == MOVE_INDIRECT_JUMP && is_entry && habits[move->site] != SITE_LEAPS)
+        habits[move->site] = SITE_IS_ORDINARY;
+    else if (move->kind != MOVE_JUMP)
+        return false;
+    *top = (struct frame){top->returns_to, move->function, top->function, 0, top->flags};
+    put_event(lane, instructions, STACK_LEAVE, 0, is_entry);
+    put_event(lane, instructions, STACK_ENTER, move->function, is_entry);
+    return true;
+}
+
+static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch)
+{
+    struct move_book *book = &thread->pass->lessons->book;
+    struct move_cache *cache = move_book_cache(book, batch->graph);
+    if (!cache)
+        return false;
+    uint64_t instructions = thread->instructions;
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct run_moves *run = &cache->runs.items[batch->runs[i]];
+        if (UNLIKELY(!run->first) && !move_book_add_run(book, cache, batch->graph, batch->runs[i]))
+            return false;
+        if (UNLIKELY((run->start != thread->expected) & (run->instructions != 0))) {
+            thread->instructions = instructions;
+            arrive(thread, batch->graph, run->first_block);
+        }
+        thread->expected = run->instructions ? run->end : thread->expected;
+        if (run->count) {
+            if (!make_room(thread, run->count))
+                return false;
+            struct lane lane = lane_of(thread);
+            const struct move *move = &cache->moves.items[run->first];
+            for (const struct move *end = move + run->count; move < end; move++) {
+                if (LIKELY(make_common_move(thread, &lane, move, instructions + move->instructions)))
+                    continue;
+                put_back(thread, lane, instructions + move->instructions);
+                make_rare_move(thread, move);
+                if (!make_room(thread, run->count))
+                    return false;
+                lane = lane_of(thread);
+            }
+            put_back(thread, lane, instructions);
+        }
+        instructions += run->instructions;
+    }
+    thread->instructions = instructions;
+    return true;
+}
+
+static void settle_times(struct thread_stack *thread, uint64_t time)
+{
+    size_t count = thread->events.count - thread->timed_count;
+    thread_clock_settle(&thread->clock, time, thread->instructions,
+                        count ? thread->events.items + thread->timed_count : NULL, count);
+    thread->timed_count = thread->events.count;
+}
+
+void thread_stack_pause(struct thread_stack *thread)
+{
+    settle_times(thread, 0);
+}
+
+static void take_event(struct thread_stack *thread, const struct flow_event *event)
+{
+    const struct stack_observer *observer = thread->pass->observer;
+    if (event->kind == FLOW_GAP && event->gap.cause == GAP_NO_CODE) {
+        thread->expected = NOWHERE;
+        thread->next_arrival = MOVE_ARRIVAL_FROM_MISSING_CODE;
+        note_stop(thread);
+    } else if (event->kind == FLOW_GAP) {
+        thread_stack_lose(thread);
+    } else if (event->remark.kind == NOTE_EXCEPTION && thread->next_arrival == MOVE_ARRIVAL) {
+        thread->next_arrival = MOVE_EXCEPTION;
+    }
+    if (observer && observer->wants_marks) {
+        add_like(thread, now(thread), STACK_MARK, 0, false);
+        thread->failed |= !VEC_PUSH(&thread->marks, *event);
+    }
+}
+
+static void drop_first(void *items, size_t *count, size_t dropped, size_t item_size)
+{
+    *count -= dropped;
+    if (*count)
+        memmove(items, (char *)items + dropped * item_size, *count * item_size);
+}
+
+static bool deliver(struct thread_stack *thread, size_t least)
+{
+    const struct stack_observer *observer = thread->pass->observer;
+    if (thread->failed || thread->beneath.pool.failed || thread->pass->lessons->failed)
+        return FAIL_MEMORY(thread->pass->error);
+    const struct stack_batch batch = {&thread->identity, thread->events.items,
+                                      MIN(thread->timed_count, thread->first_undecided), thread->marks.items};
+    if (batch.count < least)
+        return true;
+    if (observer && !observer->take(observer->state, &batch, thread->pass->error))
+        return false;
+    size_t mark_count = 0;
+    for (size_t i = 0; mark_count < thread->marks.count && i < batch.count; i++)
+        mark_count += batch.events[i].kind == STACK_MARK;
+    drop_first(thread->marks.items, &thread->marks.count, mark_count, sizeof *thread->marks.items);
+    drop_first(thread->events.items, &thread->events.count, batch.count, sizeof *thread->events.items);
+    thread->timed_count -= batch.count;
+    thread->first_undecided -= thread->first_undecided == SIZE_MAX ? 0 : batch.count;
+    return true;
+}
+
+/* If nothing has run since the last timestamp, the thread was idle until this one. */
+static void catch_up(struct thread_stack *thread, uint64_t time)
+{
+    if (thread->instructions != thread->clock.instructions || time <= thread->clock.time)
+        return;
+    if (thread->timed_count < thread->events.count || thread->clock.has_stopped)
+        settle_times(thread, 0);
+    thread->clock.time = time;
+    thread->clock.is_set = true;
+}
+
+bool thread_stack_follow(struct thread_stack *thread, const struct flow_batch *batch)
+{
+    if (batch->count) {
+        catch_up(thread, batch->context.time);
+        thread->failed |= !follow_runs(thread, batch);
+    }
+    if (batch->event.kind == FLOW_GAP || batch->event.kind == FLOW_REMARK)
+        take_event(thread, &batch->event);
+    if (thread->frames.count + thread->shown_depth > MAX_DEPTH)
+        thread_stack_lose(thread);
+    bool is_crowded = thread->events.count > MAX_WAITING_EVENTS;
+    if (is_crowded && thread->first_undecided < MAX_WAITING_EVENTS / 2)
+        settle_decisions(thread);
+    if (batch->event.kind == FLOW_TIME)
+        settle_times(thread, batch->after->time);
+    else if (is_crowded || !batch->stream->has_clock || !thread->pass->observer ||
+             !thread->pass->observer->wants_time)
+        settle_times(thread, 0);
+    return deliver(thread, USUAL_BATCH);
+}
+
+bool thread_stack_finish(struct thread_stack *thread)
+{
+    thread_stack_lose(thread);
+    settle_times(thread, 0);
+    return deliver(thread, 1);
+}

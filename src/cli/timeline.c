@@ -1,0 +1,85 @@
+#include "export/timeline.h"
+#include "analysis/slice_budget.h"
+#include "base/number.h"
+#include "cli/stack_input.h"
+
+#include <unistd.h>
+
+enum { USUAL_BUDGET = 1000000, LEAST_MARKS = 1000 };
+
+struct timeline_options {
+    const char *output, *min_duration;
+    uint64_t max_slices;
+    bool keeps_all;
+};
+
+#define AT(field) offsetof(struct timeline_options, field)
+
+static const struct option_spec specs[] = {
+    {"output", 'o', OPTION_TEXT, AT(output), "FILE", "timeline.fxt by default; - for standard output"},
+    {"min-duration", 0, OPTION_TEXT, AT(min_duration), "TIME",
+     "leave out shorter calls, such as those under 5us"},
+    {"max-slices", 0, OPTION_NUMBER, AT(max_slices), "N", "keep the N longest calls; a million by default"},
+    {"all", 0, OPTION_FLAG, AT(keeps_all), NULL, "keep any number, even if no browser can open the file"},
+    {0},
+};
+
+static void tell_result(const struct timeline *timeline, const struct stacks *stacks, const char *name,
+                        bool is_over_budget)
+{
+    tell_user("wrote %s slices and %s marks to %s; open it at https://ui.perfetto.dev",
+              number_grouped(timeline->slices).text, number_grouped(timeline->marks).text, name);
+    if (!stacks->has_time)
+        tell_user("the trace has no clock, so a nanosecond stands for one instruction of a thread");
+    if (timeline->short_slices)
+        tell_user("left out %s calls shorter than %s ns", number_grouped(timeline->short_slices).text,
+                  number_grouped(timeline->min_duration).text);
+    if (timeline->surplus_marks)
+        tell_user("left out %s marks, after the first %s of their kind",
+                  number_grouped(timeline->surplus_marks).text, number_grouped(timeline->max_marks).text);
+    if ((is_over_budget || timeline->surplus_marks) && timeline->slices)
+        tell_user("to see them, choose a part of --time %s,%s, or raise --max-slices",
+                  number_as_time(timeline->start).text, number_as_time(timeline->end).text);
+}
+
+static int run(const struct invocation *call, struct error *error)
+{
+    const struct timeline_options *options = call->options;
+    uint64_t budget = options->max_slices ? options->max_slices : USUAL_BUDGET, threshold = 0;
+    struct timeline timeline = {.max_marks = options->keeps_all ? UINT64_MAX : MAX(budget / 10, LEAST_MARKS)};
+    if (options->min_duration && !parse_duration(options->min_duration, &timeline.min_duration))
+        return FAIL_USAGE(error, "--min-duration takes a time such as 500ns or 1.5ms, not '%s'",
+                          options->min_duration);
+    if (options->keeps_all && options->max_slices)
+        return FAIL_USAGE(error, "--all and --max-slices contradict each other");
+    AUTO(stack_input_close) struct stack_input input = {0};
+    AUTO(output_file_close) struct output_file output = {0};
+    int status = stack_input_open(&input, call, error);
+    if (status != STATUS_OK)
+        return status;
+    if (!output_file_open(&output, options->output ? options->output : "timeline.fxt", error))
+        return STATUS_FAILED;
+    if (isatty(output.descriptor))
+        return FAIL_USAGE(error, "a timeline is not for a terminal; name a file with -o");
+    if (!options->keeps_all && !slice_budget_threshold(&input.stacks, budget, &threshold, error))
+        return STATUS_FAILED;
+    bool is_over_budget = threshold > timeline.min_duration;
+    timeline.min_duration = MAX(timeline.min_duration, threshold);
+    if (!timeline_write(&timeline, &input.stacks, &output, error) || !output_file_commit(&output, error))
+        return STATUS_FAILED;
+    tell_result(&timeline, &input.stacks, output.name, is_over_budget);
+    return stack_input_finish(&input, !timeline.slices && !timeline.short_slices);
+}
+
+const struct command timeline_command = {
+    .name = "timeline",
+    .operands = "[CAPTURE]",
+    .summary = "Write every call as a timeline for Perfetto",
+    .details = "Where the trace has no clock, a nanosecond stands for an instruction, also in --time.\n\n"
+               "Examples:\n  unspool timeline perf.data -o calls.fxt\n"
+               "  unspool timeline perf.data --time 1.2031,1.2034 -o spike.fxt\n",
+    .options = specs,
+    .options_size = sizeof(struct timeline_options),
+    .reads_captures = true,
+    .run = run,
+};

@@ -1,0 +1,220 @@
+#include "export/function_report.h"
+
+#include "analysis/annotation.h"
+#include "base/file.h"
+#include "base/number.h"
+#include "export/event_text.h"
+#include "export/json.h"
+#include "isa/disassembler.h"
+
+#include <inttypes.h>
+
+static const struct {
+    const char *name, *key;
+    unsigned percent;
+} RANKS[] = {{"shortest", "shortest", 0},
+             {"median", "median", 50},
+             {"99th percentile", "p99", 99},
+             {"longest", "longest", 100}};
+
+struct page {
+    const struct report *report;
+    uint32_t number;
+    struct cost cost;
+    const struct durations *durations; /* or NULL */
+    counted_insns insns;
+    struct disassembler disassembler;
+};
+
+struct insn_text {
+    uint64_t address;
+    struct source_line place;
+    char assembly[DISASSEMBLY_SIZE];
+};
+
+static const struct function *function_of(const struct page *page)
+{
+    return functions_get(page->report->places->functions, page->number);
+}
+
+static struct insn_text spell(struct page *page, const struct counted_insn *insn)
+{
+    const struct binary *binary = function_of(page)->image->binary;
+    uint64_t offset = MIN(code_key_offset(insn->key), binary->size);
+    uint32_t place = places_at(page->report->places, insn->key);
+    struct insn_text text = {.address = offset};
+    if (place)
+        text.place = page->report->places->all.items[place];
+    binary_address_of(binary, offset, &text.address);
+    disassemble(&page->disassembler, insn->isa, text.address, binary->bytes + offset,
+                MIN(insn->size, binary->size - offset), text.assembly);
+    return text;
+}
+
+static void add_call(struct buffer *text, const struct report *report, const char *rank,
+                     const struct timed_call *call)
+{
+    buffer_printf(text, "  %-15s", rank);
+    if (report_has_time(report))
+        buffer_printf(text, "  %8s", number_as_duration(call->duration).text);
+    buffer_printf(text, "  %14s  %20s  ", number_grouped(call->instructions).text,
+                  report_has_time(report) ? number_as_time(call->start).text
+                                          : number_grouped(call->start).text);
+    AUTO(buffer_free) struct buffer thread = {0};
+    thread_describe(&report->stacks->threads.items[call->thread], &thread);
+    buffer_add_name(text, buffer_text(&thread), false);
+    buffer_add_byte(text, '\n');
+}
+
+static void add_durations(struct buffer *text, const struct report *report, const struct durations *durations)
+{
+    if (durations->partial_count)
+        buffer_printf(text,
+                      "# %s frames are not timed: their start or end is not in the trace, or is ambiguous\n",
+                      number_grouped(durations->partial_count).text);
+    if (!durations->whole_count)
+        return;
+    if (report_has_time(report) && time_caveat(report->stacks->capture))
+        buffer_printf(text, "# %s\n", time_caveat(report->stacks->capture));
+    buffer_printf(text, "\n# %-15s%s  %14s  %20s  thread\n", "call",
+                  report_has_time(report) ? "  duration" : "", "instructions",
+                  report_has_time(report) ? "start" : "start (instructions)");
+    for (size_t i = 0; i < COUNT_OF(RANKS); i++)
+        add_call(text, report, RANKS[i].name, durations_percentile(durations, RANKS[i].percent));
+    const struct timed_call *longest = VEC_LAST(&durations->calls);
+    int64_t tid = report->stacks->threads.items[longest->thread].tid;
+    buffer_printf(text, "# To see the longest, give `unspool timeline` --time %s,%s",
+                  number_as_time(longest->start).text,
+                  number_as_time(longest->start + longest->duration).text);
+    if (tid >= 0 && report->stacks->threads.count > 1)
+        buffer_printf(text, " --tid %" PRId64, tid);
+    buffer_add_byte(text, '\n');
+}
+
+static void add_disassembly(struct buffer *text, struct page *page)
+{
+    struct source_line shown = {0};
+    buffer_printf(text, "\n# %14s  %14s  %8s  instruction\n", "ran", "taken", "address");
+    VEC_EACH (insn, &page->insns) {
+        struct insn_text spelt = spell(page, insn);
+        if (spelt.place.file && (spelt.place.file != shown.file || spelt.place.line != shown.line)) {
+            buffer_printf(text, "#%43s", "");
+            buffer_add_name(text, path_file_name(spelt.place.file), false);
+            buffer_printf(text, ":%u\n", spelt.place.line);
+            shown = spelt.place;
+        }
+        buffer_printf(text, "  %14s  %14s  %8" PRIx64 "    %s\n", number_grouped(insn->count).text,
+                      insn->taken ? number_grouped(insn->taken).text : "-", spelt.address, spelt.assembly);
+    }
+}
+
+static void add_page(struct buffer *text, struct page *page)
+{
+    buffer_add_text(text, text->size ? "\n# " : "# ");
+    buffer_add_name(text, function_of(page)->name, false);
+    buffer_add_text(text, " in ");
+    buffer_add_name(text, function_binary_name(function_of(page)), false);
+    buffer_printf(text, ": %s call%s, %s instructions of its own\n", number_grouped(page->cost.calls).text,
+                  page->cost.calls == 1 ? "" : "s", number_grouped(page->cost.self.instructions).text);
+    if (page->durations)
+        add_durations(text, page->report, page->durations);
+    if (page->insns.count)
+        add_disassembly(text, page);
+}
+
+static json_t *durations_as_json(const struct report *report, const struct durations *durations)
+{
+    json_t *object =
+        json_pack("{ss sI sI}", "unit", report_has_time(report) ? "ns" : "instructions", "timed",
+                  (json_int_t)durations->whole_count, "not_timed", (json_int_t)durations->partial_count);
+    for (size_t i = 0; durations->whole_count && i < COUNT_OF(RANKS); i++) {
+        const struct timed_call *call = durations_percentile(durations, RANKS[i].percent);
+        int64_t tid = report->stacks->threads.items[call->thread].tid;
+        json_object_set_new(object, RANKS[i].key,
+                            json_pack("{sI sI sI so}", "duration", (json_int_t)call->duration, "start",
+                                      (json_int_t)call->start, "instructions", (json_int_t)call->instructions,
+                                      "tid", tid < 0 ? json_null() : json_integer(tid)));
+    }
+    return object;
+}
+
+static json_t *page_as_json(struct page *page)
+{
+    json_t *insns = json_array(), *object = function_as_json(json_object(), function_of(page));
+    VEC_EACH (insn, &page->insns) {
+        struct insn_text spelt = spell(page, insn);
+        json_array_append_new(insns,
+                              json_pack("{so sI sI ss so so}", "address", json_address(spelt.address), "ran",
+                                        (json_int_t)insn->count, "taken", (json_int_t)insn->taken, "asm",
+                                        spelt.assembly, "file", json_name(spelt.place.file), "line",
+                                        spelt.place.file ? json_integer(spelt.place.line) : json_null()));
+    }
+    json_object_update_new(
+        object, json_pack("{sI sI so so}", "calls", (json_int_t)page->cost.calls, "self_instructions",
+                          (json_int_t)page->cost.self.instructions, "durations",
+                          page->durations ? durations_as_json(page->report, page->durations) : json_null(),
+                          "disassembly", insns));
+    return object;
+}
+
+static bool fail_with_suggestions(const struct functions *functions, const cost_list *costs, const char *name,
+                                  struct error *error)
+{
+    enum { MAX_SUGGESTIONS = 8 };
+    AUTO(buffer_free) struct buffer names = {0};
+    for (uint32_t i = 0, count = 0; i < costs->count && count < MAX_SUGGESTIONS; i++) {
+        const char *other = functions_get(functions, i)->name;
+        if (costs->items[i].self.instructions && strcasestr(other, name))
+            buffer_printf(&names, "%s'%s'", count++ ? ", " : "; these did: ", other);
+    }
+    return FAIL(error, "no function named '%s' ran%s", name,
+                names.size ? buffer_text(&names)
+                           : "; if it was inlined, `unspool report --by line` finds it");
+}
+
+/* Adds to the list if the report is JSON, and else to the text. */
+static bool add_function(struct page *page, const struct counts *counts, json_t *list, struct buffer *text)
+{
+    struct image *image = function_of(page)->image;
+    bool ok = !image || !image_binary(image) ||
+              annotate_function(&page->insns, page->report->places->functions, page->number, counts);
+    if (page->report->is_json)
+        ok &= json_array_append_new(list, page_as_json(page)) == 0;
+    else
+        add_page(text, page);
+    VEC_FREE(&page->insns);
+    disassembler_close(&page->disassembler);
+    return ok;
+}
+
+bool function_report_write(const struct report *report, const char *name, const struct counts *counts,
+                           const duration_list *durations, struct error *error)
+{
+    const struct functions *functions = report->places->functions;
+    AUTO(cost_list_free) cost_list costs = {0};
+    AUTO(buffer_free) struct buffer text = {0};
+    json_auto_t *list = json_array();
+    if (!costs_from_counts(&costs, counts, BY_FUNCTION, report->places, error))
+        return false;
+    if (!VEC_EXTEND_TO(&costs, functions->all.count))
+        return FAIL_MEMORY(error);
+    for (uint32_t number = 0; number < costs.count; number++) {
+        struct page page = {report, number, .cost = costs.items[number]};
+        VEC_EACH (item, durations)
+            page.durations = item->function == number ? item : page.durations;
+        if (page.durations)
+            page.cost.calls = MAX(page.cost.calls, page.durations->whole_count);
+        if ((page.cost.self.instructions || page.durations) && strcmp(function_of(&page)->name, name) == 0 &&
+            !add_function(&page, counts, list, &text))
+            return FAIL_MEMORY(error);
+    }
+    if (!text.size && !text.failed && !json_array_size(list))
+        return fail_with_suggestions(functions, &costs, name, error);
+    if (report->is_json) {
+        json_t *head = report_head_as_json(report);
+        json_object_set(head, "functions", list);
+        buffer_add_json(&text, head, JSON_INDENT(2));
+        buffer_add_byte(&text, '\n');
+    }
+    return output_file_drain(report->output, &text, error);
+}

@@ -1,0 +1,329 @@
+#include "export/report_table.h"
+
+#include "base/file.h"
+#include "base/number.h"
+#include "export/event_text.h"
+#include "export/json.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { WRITE_SIZE = 1 << 16, MAX_INDENT = 60 };
+
+struct row {
+    const struct cost *cost;
+    uint64_t rank;
+    const char *name;
+    uint32_t group, depth;
+    const struct call_node *node; /* in a tree */
+};
+
+enum column {
+    COLUMN_TOTAL_SHARE,
+    COLUMN_TOTAL,
+    COLUMN_SELF_SHARE,
+    COLUMN_SELF,
+    COLUMN_TOTAL_TIME,
+    COLUMN_SELF_TIME,
+    COLUMN_CALLS,
+    COLUMN_COUNT
+};
+
+struct table {
+    const struct report *report;
+    VEC(struct row) rows;
+    struct cost sum;
+    size_t left_out;
+    bool is_tree;
+    int widths[COLUMN_COUNT], binary_width; /* 0 for a column that is not shown */
+    struct buffer text, name;
+};
+
+static void table_free(struct table *table)
+{
+    VEC_FREE(&table->rows);
+    buffer_free(&table->text);
+    buffer_free(&table->name);
+}
+
+static const struct function *function_of(const struct report *report, const struct row *row)
+{
+    const struct functions *functions = report->places->functions;
+    if (row->node)
+        return row->node->kind == CALL_NODE_FUNCTION ? functions_get(functions, row->node->number) : NULL;
+    if (report->grouping == BY_LINE)
+        return functions_get(functions, report->places->all.items[row->group].function);
+    return report->grouping == BY_FUNCTION ? functions_get(functions, row->group) : NULL;
+}
+
+static const char *name_of(struct table *table, const struct row *row)
+{
+    const struct report *report = table->report;
+    struct buffer *name = &table->name;
+    name->size = 0;
+    if (row->node) {
+        call_node_describe(row->node, report->stacks, name);
+    } else if (report->grouping == BY_THREAD) {
+        thread_describe(&report->stacks->threads.items[row->group], name);
+    } else if (report->grouping == BY_BINARY) {
+        buffer_add_text(name, row->group ? images_get(report->places->functions->images, row->group)->name
+                                         : "[unknown]");
+    } else if (report->grouping == BY_LINE) {
+        const struct source_line *place = &report->places->all.items[row->group];
+        if (place->file)
+            buffer_printf(name, "%s:%u in ", path_file_name(place->file), place->line);
+        else
+            buffer_add_text(name, "[no line] in ");
+        buffer_add_text(name, place->inlined_name ? place->inlined_name : function_of(report, row)->name);
+    } else {
+        buffer_add_text(name, function_of(report, row)->name);
+    }
+    return buffer_text(name);
+}
+
+static struct number_text share_of(const struct table *table, struct weight part)
+{
+    struct number_text share;
+    uint64_t whole = weight_of(table->sum.self, table->report->by_time);
+    snprintf(share.text, sizeof share.text, "%.2f%%",
+             whole ? 100.0 * (double)weight_of(part, table->report->by_time) / (double)whole : 0);
+    return share;
+}
+
+static struct number_text cell_of(const struct table *table, const struct cost *cost, enum column column)
+{
+    switch (column) {
+    case COLUMN_TOTAL_SHARE: return share_of(table, cost->total);
+    case COLUMN_TOTAL: return number_grouped(cost->total.instructions);
+    case COLUMN_SELF_SHARE: return share_of(table, cost->self);
+    case COLUMN_SELF: return number_grouped(cost->self.instructions);
+    case COLUMN_TOTAL_TIME: return number_as_duration(cost->total.time);
+    case COLUMN_SELF_TIME: return number_as_duration(cost->self.time);
+    default: return number_grouped(cost->calls);
+    }
+}
+
+/* NULL for a column that is not shown. */
+static const char *heading_of(const struct report *report, enum column column)
+{
+    bool has_totals = report->stacks && report->grouping != BY_THREAD, has_time = report_has_time(report);
+    switch (column) {
+    case COLUMN_TOTAL_SHARE: return has_totals ? "total" : NULL;
+    case COLUMN_TOTAL: return has_totals ? "instructions" : NULL;
+    case COLUMN_SELF_SHARE: return "self";
+    case COLUMN_SELF: return "instructions";
+    case COLUMN_TOTAL_TIME: return has_totals && has_time ? "total time" : NULL;
+    case COLUMN_SELF_TIME: return has_time ? "self time" : NULL;
+    default: return "calls";
+    }
+}
+
+static void measure_columns(struct table *table)
+{
+    for (enum column column = 0; column < COLUMN_COUNT; column++) {
+        const char *heading = heading_of(table->report, column);
+        table->widths[column] = heading ? (int)strlen(heading) : 0;
+        VEC_EACH (row, &table->rows)
+            if (heading)
+                table->widths[column] =
+                    MAX(table->widths[column], (int)strlen(cell_of(table, row->cost, column).text));
+    }
+    VEC_EACH (row, &table->rows) {
+        const struct function *function = function_of(table->report, row);
+        table->name.size = 0;
+        buffer_add_name(&table->name, function ? function_binary_name(function) : "", true);
+        if (function)
+            table->binary_width = MAX(table->binary_width, (int)MAX(table->name.size, strlen("binary")));
+    }
+}
+
+static void add_headings(struct table *table)
+{
+    static const char *const subjects[] = {"function", "binary", "thread", "line"};
+    const struct report *report = table->report;
+    struct buffer *text = &table->text;
+    buffer_printf(text, "# %s instructions, %s calls", number_grouped(table->sum.self.instructions).text,
+                  number_grouped(table->sum.calls).text);
+    if (report_has_time(report))
+        buffer_printf(text, ", %s%s", number_as_duration(table->sum.self.time).text,
+                      report->by_time ? "; the shares are of time" : "");
+    if (report_has_time(report) && time_caveat(report->stacks->capture))
+        buffer_printf(text, "\n# %s", time_caveat(report->stacks->capture));
+    buffer_add_text(text, "\n#");
+    for (enum column column = 0; column < COLUMN_COUNT; column++)
+        if (table->widths[column])
+            buffer_printf(text, " %*s ", table->widths[column], heading_of(report, column));
+    if (table->binary_width)
+        buffer_printf(text, " %-*s ", table->binary_width, "binary");
+    buffer_printf(text, " %s\n", subjects[table->is_tree ? BY_FUNCTION : report->grouping]);
+}
+
+static void add_text_row(struct table *table, const struct row *row)
+{
+    struct buffer *text = &table->text;
+    const struct function *function = function_of(table->report, row);
+    buffer_add_byte(text, ' ');
+    for (enum column column = 0; column < COLUMN_COUNT; column++)
+        if (table->widths[column])
+            buffer_printf(text, " %*s ", table->widths[column], cell_of(table, row->cost, column).text);
+    if (table->binary_width) {
+        table->name.size = 0;
+        buffer_add_name(&table->name, function ? function_binary_name(function) : "-", true);
+        buffer_printf(text, " %-*s ", table->binary_width, buffer_text(&table->name));
+    }
+    buffer_printf(text, " %*s", 2 * (int)MIN(row->depth, MAX_INDENT), "");
+    if (row->depth > MAX_INDENT)
+        buffer_printf(text, "(%u) ", row->depth);
+    buffer_add_name(text, name_of(table, row), false);
+    buffer_add_byte(text, '\n');
+}
+
+static void set_count(json_t *object, const char *name, uint64_t count)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)count));
+}
+
+json_t *function_as_json(json_t *object, const struct function *function)
+{
+    json_object_set_new(object, "function", json_name(function->name));
+    json_object_set_new(object, "binary", json_name(function->image ? function->image->name : NULL));
+    json_object_set_new(object, "address", function->entry ? json_address(function->address) : json_null());
+    return object;
+}
+
+static void add_subject(json_t *object, const struct report *report, const struct row *row)
+{
+    const struct function *function = function_of(report, row);
+    if (function)
+        function_as_json(object, function);
+    if (row->node) {
+        set_count(object, "depth", row->depth);
+    } else if (report->grouping == BY_LINE) {
+        const struct source_line *place = &report->places->all.items[row->group];
+        json_object_set_new(object, "file", json_name(place->file));
+        json_object_set_new(object, "line", place->file ? json_integer(place->line) : json_null());
+    } else if (report->grouping == BY_THREAD) {
+        const struct thread_identity *thread = &report->stacks->threads.items[row->group];
+        json_object_set_new(object, "pid", thread->pid < 0 ? json_null() : json_integer(thread->pid));
+        json_object_set_new(object, "tid", thread->tid < 0 ? json_null() : json_integer(thread->tid));
+    }
+}
+
+static void add_json_row(struct table *table, const struct row *row)
+{
+    json_t *object = json_pack("{so}", "name", json_name(name_of(table, row)));
+    add_subject(object, table->report, row);
+    set_count(object, "calls", row->cost->calls);
+    set_count(object, "self_instructions", row->cost->self.instructions);
+    if (table->report->stacks)
+        set_count(object, "total_instructions", row->cost->total.instructions);
+    if (report_has_time(table->report)) {
+        set_count(object, "self_ns", row->cost->self.time);
+        set_count(object, "total_ns", row->cost->total.time);
+    }
+    buffer_add_text(&table->text, row == table->rows.items ? "\n    " : ",\n    ");
+    buffer_add_json(&table->text, object, 0);
+}
+
+json_t *report_head_as_json(const struct report *report)
+{
+    json_t *head = json_pack("{sI}", "gaps", (json_int_t)report->gaps);
+    if (report->stacks)
+        set_count(head, "ambiguous_stretches", report->stacks->guesses);
+    if (report_has_time(report))
+        json_object_set_new(head, "time_caveat", json_name(time_caveat(report->stacks->capture)));
+    return head;
+}
+
+/* The rows may be too many to hold as JSON values, so they are written into the open object. */
+static void open_json(struct table *table)
+{
+    json_t *head = report_head_as_json(table->report);
+    set_count(head, "instructions", table->sum.self.instructions);
+    set_count(head, "calls", table->sum.calls);
+    if (report_has_time(table->report))
+        set_count(head, "ns", table->sum.self.time);
+    set_count(head, "rows_left_out", table->left_out);
+    buffer_add_text(&table->text, "{\n  ");
+    buffer_add_json(&table->text, head, JSON_EMBED);
+    buffer_add_text(&table->text, ",\n  \"rows\": [");
+}
+
+static bool write_table(struct table *table, struct error *error)
+{
+    const struct report *report = table->report;
+    if (report->is_json) {
+        open_json(table);
+    } else {
+        measure_columns(table);
+        add_headings(table);
+    }
+    VEC_EACH (row, &table->rows) {
+        (report->is_json ? add_json_row : add_text_row)(table, row);
+        if (table->text.size > WRITE_SIZE && !output_file_drain(report->output, &table->text, error))
+            return false;
+    }
+    if (report->is_json)
+        buffer_add_text(&table->text, "\n  ]\n}\n");
+    else if (table->left_out)
+        buffer_printf(&table->text, "# and %s smaller, which %s 0 lists\n",
+                      number_grouped(table->left_out).text, table->is_tree ? "--min-percent" : "--limit");
+    table->text.failed |= table->name.failed;
+    return output_file_drain(report->output, &table->text, error);
+}
+
+static int by_rank(const void *left, const void *right)
+{
+    const struct row *a = left, *b = right;
+    if (a->rank != b->rank)
+        return COMPARE(b->rank, a->rank);
+    int order = strcmp(a->name, b->name);
+    return order ? order : COMPARE(a->group, b->group);
+}
+
+static void add_to_sum(struct table *table, const struct cost *cost)
+{
+    weight_add(&table->sum.self, cost->self);
+    table->sum.calls += cost->calls;
+}
+
+bool report_write_costs(const struct report *report, const cost_list *costs, uint64_t limit,
+                        struct error *error)
+{
+    AUTO(table_free) struct table table = {.report = report};
+    VEC_EACH (cost, costs) {
+        struct row row = {cost, .group = (uint32_t)(cost - costs->items)};
+        if (!cost->self.instructions && !cost->total.instructions && !cost->total.time && !cost->calls)
+            continue;
+        row.rank = report->by_calls ? cost->calls
+                                    : weight_of(report->by_total ? cost->total : cost->self, report->by_time);
+        row.name = function_of(report, &row) ? function_of(report, &row)->name : "";
+        add_to_sum(&table, cost);
+        if (!VEC_PUSH(&table.rows, row))
+            return FAIL_MEMORY(error);
+    }
+    VEC_SORT(&table.rows, by_rank);
+    table.left_out = limit ? table.rows.count - MIN(table.rows.count, limit) : 0;
+    table.rows.count -= table.left_out;
+    return write_table(&table, error);
+}
+
+bool report_write_tree(const struct report *report, const struct call_tree *tree, uint64_t least,
+                       struct error *error)
+{
+    struct report of_functions = *report;
+    of_functions.grouping = BY_FUNCTION;
+    AUTO(table_free) struct table table = {.report = &of_functions, .is_tree = true};
+    call_visits visits = {0};
+    bool ok = call_tree_list(tree, report->by_time, least, &visits) && VEC_RESERVE(&table.rows, visits.count);
+    VEC_EACH (visit, &visits) {
+        const struct call_node *node = &tree->nodes.items[visit->node];
+        ok = ok && VEC_PUSH(&table.rows, (struct row){&node->cost, .depth = visit->depth, .node = node});
+    }
+    VEC_FREE(&visits);
+    VEC_EACH (node, &tree->nodes) {
+        add_to_sum(&table, &node->cost);
+        table.left_out += weight_of(node->cost.total, report->by_time) < least;
+    }
+    return ok ? write_table(&table, error) : FAIL_MEMORY(error);
+}

@@ -1,0 +1,37 @@
+/* A report's rows, as an aligned table or as JSON. */
+#pragma once
+
+#include "analysis/call_tree.h"
+#include "base/output_file.h"
+
+#include <jansson.h>
+
+/* What every form of report says of itself. */
+struct report {
+    enum grouping grouping;
+    struct places *places;       /* has the functions and the images */
+    const struct stacks *stacks; /* NULL if it is made from counts */
+    uint64_t gaps;
+    bool is_json;
+    bool by_time, by_total, by_calls; /* the order of its rows */
+    struct output_file *output;
+};
+
+/* A `limit` of 0 lists all. */
+bool report_write_costs(const struct report *report, const cost_list *costs, uint64_t limit,
+                        struct error *error);
+
+/* Leaves out the nodes whose total is less than `least`. */
+bool report_write_tree(const struct report *report, const struct call_tree *tree, uint64_t least,
+                       struct error *error);
+
+/* The members that all JSON reports have. */
+json_t *report_head_as_json(const struct report *report);
+
+/* Adds the members that name a function, and returns the object. */
+json_t *function_as_json(json_t *object, const struct function *function);
+
+static inline bool report_has_time(const struct report *report)
+{
+    return report->stacks && report->stacks->has_time;
+}
