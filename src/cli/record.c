@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/number.h"
 #include "cli/command.h"
 #include "record/emulated.h"
 #include "unspool/unspool.h"
@@ -86,9 +87,10 @@ static void report(const struct record_options *given, const struct record_reque
         tell_user("%s ended with signal %d (%s)", request->program[0], result->signal,
                   strsignal(result->signal));
     if (!given->quiet)
-        tell_user("wrote %s: %.1f MB of %s, %" PRIu64 " instructions in %" PRIu64 " thread%s",
-                  request->output, (double)result->file_size / 1e6, result->protocol, result->instructions,
-                  result->threads, result->threads == 1 ? "" : "s");
+        tell_user("wrote %s: %s bytes, %s of %s instructions in %" PRIu64 " thread%s", request->output,
+                  number_grouped(result->file_size).text, result->protocol,
+                  number_grouped(result->instructions).text, result->threads,
+                  result->threads == 1 ? "" : "s");
 }
 
 static int run(const struct invocation *call, struct error *error)

@@ -12,7 +12,8 @@ char *program_path(const char *name)
 {
     if (strchr(name, '/'))
         return access(name, F_OK) == 0 ? strdup(name) : NULL;
-    AUTO_FREE char *folders = strdup(getenv("PATH") ? getenv("PATH") : "/usr/local/bin:/usr/bin:/bin");
+    const char *search_path = getenv("PATH");
+    AUTO_FREE char *folders = strdup(search_path ? search_path : "/usr/local/bin:/usr/bin:/bin");
     for (char *rest = folders; rest;) {
         const char *folder = strsep(&rest, ":");
         char *path = path_join(folder[0] ? folder : ".", name);

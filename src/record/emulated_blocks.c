@@ -7,6 +7,19 @@ static size_t size_of_block(unsigned count)
     return sizeof(struct emulated_block) + count * sizeof(struct listed_insn);
 }
 
+static void prepare_exit(struct emulated_block *block)
+{
+    enum { NOWHERE = 1 };
+    struct encoder_step *last = &block->last;
+    *last = emulated_block_step(block, block->count - 1);
+    bool falls_through = last->insn.kind != INSN_SYSTEM_CALL && step_may_reach(last, last->next.address);
+    block->end = falls_through ? last->next.address : NOWHERE;
+    block->target = insn_is(last->insn.kind, INSNS_DIRECT) ? step_direct_target(last).address : NOWHERE;
+    block->leads_anywhere = step_is_indirect(last);
+    step_arrive(last, last->next);
+    block->passes_to_end = last->passed;
+}
+
 /* Decodes a block as one instruction set. On Arm the result is NULL if QEMU cannot have read it so. The size
  * of a T32 block's last instruction may include the page's last halfword, at which QEMU only peeked. */
 static struct emulated_block *read_as(enum isa isa, const struct shared_block *shared, struct cursor in)
@@ -33,10 +46,12 @@ static struct emulated_block *read_as(enum isa isa, const struct shared_block *s
             fits &= !isa_is_aarch32(isa) || !insn_is(insn.kind, INSNS_BRANCH);
         }
     }
-    if (fits)
-        return block;
-    free(block);
-    return NULL;
+    if (!fits) {
+        free(block);
+        return NULL;
+    }
+    prepare_exit(block);
+    return block;
 }
 
 struct emulated_block *emulated_blocks_load(struct emulated_blocks *blocks, uint32_t id)

@@ -13,6 +13,11 @@ struct listed_insn {
 
 struct emulated_block {
     struct place start;
+
+    /* Worked out ahead, for when the block runs to its end. */
+    struct encoder_step last;
+    uint64_t end, target; /* where it may lead; either is 1 if it cannot */
+    bool leads_anywhere, passes_to_end;
     /* QEMU does not say whether code is A32 or T32. While the bytes allow both, this is the T32 reading. */
     struct emulated_block *alternative;
     uint16_t count;

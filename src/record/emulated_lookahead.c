@@ -15,30 +15,38 @@ static const struct emulated_block *next_block(struct emulated_blocks *blocks, s
     return NULL;
 }
 
-/* Whether the program itself called or jumped to a handler. */
-static bool is_branch_to(const struct emulated_block *from, unsigned started, uint64_t address)
+/* The kind of the instruction that led to a block, or INSN_KIND_COUNT if none can have. */
+static enum insn_kind kind_towards(const struct emulated_block *from, unsigned started, const struct emulated_block *to)
 {
     for (; from; from = from->alternative) {
         struct encoder_step step = emulated_block_step(from, started - 1);
-        if (step.insn.kind != INSN_RETURN && step_may_reach(&step, address))
-            return true;
+        if (step_may_reach(&step, to->start.address))
+            return step.next.address == to->start.address ? INSN_PLAIN : step.insn.kind;
     }
-    return false;
+    return INSN_KIND_COUNT;
 }
 
-bool lookahead_find_resumption(struct emulated_blocks *blocks, struct ring_reader later,
-                               const struct emulated_block *block, const struct emulated_block **resumption)
+enum handler_entry lookahead_follow_handler(struct emulated_blocks *blocks, struct ring_reader later,
+                                            const struct emulated_block *block, bool may_be_call,
+                                            const struct emulated_block **resumption)
 {
     struct message message;
-    for (unsigned depth = 1; depth > 0; block = *resumption) {
+    for (int signals = 1, calls = 1; signals > 0; block = *resumption) {
         *resumption = next_block(blocks, &later, block, &message);
         if (!*resumption)
-            return false;
-        depth -= (message.flags & BLOCK_AFTER_SIGRETURN) != 0;
-        depth += (message.flags & (BLOCK_HANDLES_FAULT | BLOCK_HANDLES_SIGNAL)) &&
-                 !is_branch_to(block, message.started, (*resumption)->start.address);
+            return ENTRY_UNKNOWN;
+        /* A signal's handler returns to code that does nothing but sigreturn. */
+        if (message.flags & BLOCK_AFTER_SIGRETURN)
+            signals--;
+        else if (may_be_call && calls == 0)
+            return ENTRY_BY_CALL;
+        enum insn_kind kind = kind_towards(block, message.started, *resumption);
+        bool is_signal = (message.flags & (BLOCK_HANDLES_FAULT | BLOCK_HANDLES_SIGNAL)) &&
+                         (kind == INSN_KIND_COUNT || kind == INSN_RETURN);
+        signals += is_signal;
+        calls += is_signal + insn_is(kind, INSNS_NEAR_CALL) - (kind == INSN_RETURN);
     }
-    return true;
+    return ENTRY_BY_SIGNAL;
 }
 
 static const struct emulated_block *reading_in(const struct emulated_block *block, enum isa isa)

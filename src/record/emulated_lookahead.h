@@ -17,12 +17,16 @@ static inline struct message ring_take(struct ring_reader *reader)
     return message;
 }
 
-/* For both, `later` begins just after the message of `block`, and false means that the ring does not tell. */
+enum handler_entry { ENTRY_UNKNOWN, ENTRY_BY_CALL, ENTRY_BY_SIGNAL };
 
-/* The block at which the thread goes on when the handler that begins with `block` has returned. */
-bool lookahead_find_resumption(struct emulated_blocks *blocks, struct ring_reader later,
-                               const struct emulated_block *block, const struct emulated_block **resumption);
+/* For both of these, `later` begins just after the message of `block`. */
 
-/* For a block with two readings, the one that explains what follows. If it fails, `isa` is a guess. */
+/* How the handler that begins with `block` was entered and, if by a signal, where the thread went on. */
+enum handler_entry lookahead_follow_handler(struct emulated_blocks *blocks, struct ring_reader later,
+                                            const struct emulated_block *block, bool may_be_call,
+                                            const struct emulated_block **resumption);
+
+/* For a block with two readings, the one that explains what follows. False if the ring does not tell yet, and
+ * `isa` is then a guess. */
 bool lookahead_find_isa(struct emulated_blocks *blocks, struct ring_reader later,
                         const struct emulated_block *block, enum isa *isa);

@@ -15,7 +15,7 @@ struct emulated_stream {
     uint32_t ring;
     uint64_t written;
     uint64_t instructions;
-    uint64_t previous;    /* the address of the last of them */
+    uint64_t previous;    /* the address of the last of them; emulated_stream_run may leave it behind */
     bool is_fine_grained; /* the encoder or the disturbances need every instruction */
 };
 
@@ -32,10 +32,9 @@ static inline void emulated_stream_run(struct emulated_stream *stream, const str
 {
     if (UNLIKELY(stream->is_fine_grained || block->has_inner_events)) {
         emulated_stream_run_slowly(stream, block, count);
-    } else if (count) {
+    } else {
         stream->instructions += count;
         stream->origin.time += count;
-        stream->previous = block->start.address + block->insns[count - 1].offset;
     }
 }
 

@@ -51,9 +51,12 @@ static enum fate fate_at_signal(struct emulated_thread *thread, struct encoder_s
 {
     const struct emulated_block *resumption;
     bool may_be_call = last->insn.kind != INSN_RETURN && step_is_indirect(last);
-    if (thread->ring->signal_returns == thread->signal_returns ||
-        !lookahead_find_resumption(thread->blocks, next->later, next->block, &resumption))
-        return thread->may_wait ? FATE_UNKNOWN : may_be_call ? FATE_FLOWS : FATE_SIGNAL_BEFORE;
+    enum handler_entry entry = thread->ring->signal_returns == thread->signal_returns ? ENTRY_UNKNOWN :
+ lookahead_follow_handler(thread->blocks, next->later, next->block, may_be_call, &resumption);
+    if (entry == ENTRY_UNKNOWN && thread->may_wait)
+        return FATE_UNKNOWN;
+    if (entry != ENTRY_BY_SIGNAL)
+        return may_be_call ? FATE_FLOWS : FATE_SIGNAL_BEFORE;
     struct place place = resumption->start;
     if (!step_may_reach(last, place.address) || (step_is_indirect(last) && place.address == last->at.address))
         return FATE_SIGNAL_BEFORE;
@@ -83,6 +86,8 @@ static void end_block(struct emulated_thread *thread, unsigned started, const st
 {
     struct emulated_stream *stream = &thread->stream;
     emulated_stream_run(stream, thread->block, started - 1);
+    if (started > 1)
+        stream->previous = emulated_block_step(thread->block, started - 2).at.address;
     if (fate == FATE_FLOWS || fate == FATE_SYSTEM_CALL || fate == FATE_SIGNAL_AFTER)
         emulated_stream_step(stream, last);
     switch (fate) {
@@ -125,8 +130,7 @@ static bool begin_block(struct emulated_thread *thread, const struct arrival *ne
 
 enum progress { PROGRESS_MADE, PROGRESS_WAITS, PROGRESS_FAILED };
 
-static NEVER_INLINE enum progress follow_unusual(struct emulated_thread *thread, struct arrival next,
-                                                 struct error *error)
+static enum progress follow_any(struct emulated_thread *thread, struct arrival next, struct error *error)
 {
     unsigned started = next.message.started;
     if (!next.block || (thread->block && started - 1 >= thread->block->count)) {
@@ -147,23 +151,48 @@ static NEVER_INLINE enum progress follow_unusual(struct emulated_thread *thread,
     return begin_block(thread, &next, error) ? PROGRESS_MADE : PROGRESS_FAILED;
 }
 
-static ALWAYS_INLINE enum progress follow(struct emulated_thread *thread, struct message message,
-                                          struct ring_reader later, struct error *error)
+/* A large program's blocks do not stay in the cache. */
+static ALWAYS_INLINE void prefetch_blocks(const struct emulated_blocks *blocks, struct ring_reader reader)
 {
-    const struct emulated_block *block = thread->block;
-    struct emulated_block *next = emulated_blocks_get(thread->blocks, message.value);
-    if (LIKELY(block && next && message.started == block->count && !message.flags && !thread->next_time &&
-               !next->alternative)) {
-        struct encoder_step last = emulated_block_step(block, block->count - 1);
-        if (LIKELY(last.insn.kind != INSN_SYSTEM_CALL && step_may_reach(&last, next->start.address))) {
-            step_arrive(&last, next->start);
-            emulated_stream_run(&thread->stream, block, block->count - 1);
-            emulated_stream_step(&thread->stream, &last);
-            thread->block = next;
-            return PROGRESS_MADE;
-        }
+    enum { DISTANCE = 8 };
+    if (reader.head - reader.at <= 2 * DISTANCE)
+        return;
+    uint32_t far = reader.ring->words[(reader.at + 2 * DISTANCE) % RING_WORDS] >> 32;
+    uint32_t near = reader.ring->words[(reader.at + DISTANCE) % RING_WORDS] >> 32;
+    __builtin_prefetch(&reader.ring->words[(reader.at + 16 * DISTANCE) % RING_WORDS]);
+    if (far >= blocks->by_id.count || near >= blocks->by_id.count || !blocks->by_id.items[near])
+        return;
+    __builtin_prefetch(&blocks->by_id.items[far]);
+    __builtin_prefetch(blocks->by_id.items[near]);
+    __builtin_prefetch(&blocks->by_id.items[near]->count);
+}
+
+/* Follows blocks for as long as each runs to its end and leads to the next. Which way a branch went is hard
+ * to predict, so it is worked out with no branch of ours. */
+static void follow_usual(struct emulated_thread *thread, struct ring_reader *reader)
+{
+    struct emulated_block *const *by_id = thread->blocks->by_id.items, *block = thread->block;
+    const size_t id_limit = thread->blocks->by_id.count;
+    struct ring_reader rest = *reader;
+    if (!block || thread->next_time)
+        return;
+    for (; rest.at != rest.head; reader->at = rest.at) {
+        prefetch_blocks(thread->blocks, rest);
+        struct message message = ring_take(&rest);
+        struct emulated_block *next = message.value < id_limit ? by_id[message.value] : NULL;
+        if (UNLIKELY(message.kind != MESSAGE_BLOCK || message.flags || message.started != block->count ||
+                     !next || next->alternative))
+            break;
+        bool is_at_end = next->start.address == block->end;
+        if (UNLIKELY(!(is_at_end | (next->start.address == block->target) | block->leads_anywhere)))
+            break;
+        block->last.next = next->start;
+        block->last.passed = (!is_at_end) | block->passes_to_end | (next->start.isa != block->start.isa);
+        emulated_stream_run(&thread->stream, block, block->count - 1);
+        emulated_stream_step(&thread->stream, &block->last);
+        block = next;
     }
-    return follow_unusual(thread, (struct arrival){message, next, later}, error);
+    thread->block = block;
 }
 
 static bool take_payload(struct emulated_thread *thread, struct message message, struct ring_reader *reader,
@@ -191,15 +220,21 @@ static bool read_messages(struct emulated_thread *thread, uint32_t head, bool is
     struct ring_reader reader = {thread->ring, thread->tail, head};
     if (head - reader.at > RING_WORDS)
         return fail_damaged(error);
-    for (enum progress progress = PROGRESS_MADE; reader.at != head; thread->tail = reader.at) {
+    for (enum progress progress = PROGRESS_MADE; progress == PROGRESS_MADE;) {
+        follow_usual(thread, &reader);
+        thread->tail = reader.at;
+        if (reader.at == head)
+            break;
         struct message message = ring_take(&reader);
         thread->may_wait = !is_final && head - reader.at < RING_WORDS / 2;
-        if (LIKELY(message.kind == MESSAGE_BLOCK))
-            progress = follow(thread, message, reader, error);
+        if (message.kind == MESSAGE_BLOCK)
+            progress = follow_any(
+                thread, (struct arrival){message, emulated_blocks_get(thread->blocks, message.value), reader},
+                error);
         else if (!take_payload(thread, message, &reader, error))
             return false;
-        if (UNLIKELY(progress != PROGRESS_MADE))
-            return progress == PROGRESS_WAITS;
+        if (progress == PROGRESS_FAILED)
+            return false;
     }
     return true;
 }

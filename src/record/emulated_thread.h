@@ -18,8 +18,8 @@ struct emulated_thread {
     struct emulated_sideband *sideband;
     struct emulated_stream stream;
 
-    uint32_t tail, signal_returns;      /* as far as the ring is read */
-    const struct emulated_block *block; /* the one that is running */
+    uint32_t tail, signal_returns; /* as far as the ring is read */
+    struct emulated_block *block;  /* the one that is running */
     uint64_t next_time;
     VEC(struct held_message) held; /* until the trace of what came before them is written */
     bool may_wait;                 /* for more of the ring, when a block cannot be told without it */

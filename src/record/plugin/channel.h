@@ -59,7 +59,6 @@ struct shared_block {
     uint32_t id;   /* 0 if there was no room for it */
     uint32_t next; /* the id of another in its bucket */
     uint16_t count, size;
-    bool repeats; /* it is one x86 string instruction, which QEMU runs as a loop */
 };
 
 enum ring_state { RING_FREE, RING_CLAIMED, RING_LIVE };
@@ -88,13 +87,19 @@ struct channel {
     _Atomic uint32_t doorbell; /* changes when a ring has much to read */
     _Atomic uint32_t untraced_threads;
     _Atomic uint32_t block_count, arena_used;
-    _Alignas(64) _Atomic uint64_t clock; /* instructions of all threads, added in batches */
-    _Alignas(64) _Atomic uint8_t ring_states[CHANNEL_RINGS];
+    _Atomic uint64_t clock; /* instructions of all threads, added in batches */
+    _Atomic uint8_t ring_states[CHANNEL_RINGS];
     _Atomic uint32_t buckets[CHANNEL_BUCKETS];
     uint32_t block_places[CHANNEL_BLOCKS]; /* in the arena, by id */
     uint64_t arena[CHANNEL_ARENA_WORDS];
     struct ring rings[CHANNEL_RINGS];
 };
+
+static inline uint64_t message_word(struct message message)
+{
+    return message.kind | (uint64_t)message.flags << 8 | (uint64_t)message.started << 16 |
+           (uint64_t)message.value << 32;
+}
 
 static inline const uint8_t *shared_block_sizes(const struct shared_block *block)
 {

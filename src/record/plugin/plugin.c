@@ -8,9 +8,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-/* How far a thread runs before it looks at the clock that all share. */
-enum { CLOCK_BATCH = 4096 };
-
 struct plugin plugin = {.code_version = 1};
 int qemu_plugin_version = 1;
 
@@ -32,83 +29,67 @@ static void on_instruction(unsigned cpu, void *started)
     this_thread.ring->position.started = (uint32_t)(uintptr_t)started;
 }
 
-static ALWAYS_INLINE void send_block(struct thread *thread, const struct shared_block *block, uint8_t flags)
-{
-    struct ring *ring = thread->ring;
-    uint32_t started = ring->position.started;
-    struct message message = {MESSAGE_BLOCK, flags, (uint16_t)started, block->id};
-    ring->words[thread->head++ % RING_WORDS] = load64(&message);
-    atomic_store_explicit(&ring->position.both, (uint64_t)thread->head << 32 | 1, memory_order_release);
-    thread->ticks += (int32_t)started;
-    thread->block = block;
-}
-
-static bool is_another_round(const struct thread *thread, const struct shared_block *block)
-{
-    const struct shared_block *last = thread->block;
-    return block->repeats && last && thread->ring->position.started == last->count &&
-           last->address + last->size - shared_block_sizes(last)[last->count - 1] == block->address;
-}
-
-static NEVER_INLINE void on_unusual_block(struct thread *thread, const struct shared_block *block)
-{
-    if (is_another_round(thread, block))
-        return;
-    thread_attach();
-    uint32_t code_version = plugin.code_version;
-    uint8_t flags = thread->next_flags | (thread->code_version != code_version ? BLOCK_AFTER_CODE_CHANGE : 0);
-    if (flags || thread->has_news || thread->ticks >= CLOCK_BATCH) {
-        uint64_t time = thread_read_clock();
-        thread_send(MESSAGE_TIME, &time, sizeof time);
-    }
-    if (plugin.handler_filter[handler_filter_index(block->address)])
-        flags |= handler_flags_at(block->address);
-    thread->code_version = code_version;
-    thread->next_flags = 0;
-    thread->has_news = false;
-    thread_make_room(1);
-    send_block(thread, block, flags);
-    if (flags & BLOCK_AFTER_SIGRETURN)
-        thread->ring->signal_returns++;
-}
-
-static void on_block(unsigned cpu, void *data)
-{
-    (void)cpu;
-    struct thread *thread = &this_thread;
-    const struct shared_block *block = data;
-    if (UNLIKELY(block->repeats || thread->has_news || thread->ticks >= CLOCK_BATCH ||
-                 thread->head == thread->head_limit ||
-                 thread->code_version != atomic_load_explicit(&plugin.code_version, memory_order_relaxed) ||
-                 atomic_load_explicit(&plugin.handler_filter[handler_filter_index(block->address)],
-                                      memory_order_relaxed)))
-        on_unusual_block(thread, block);
-    else
-        send_block(thread, block, 0);
-}
-
-static bool is_repeated_string_insn(const uint8_t *code, size_t size)
-{
-    uint8_t opcode = size > 1 && plugin.guest <= GUEST_I386 ? code[size - 1] : 0;
-    bool is_string = (opcode >= 0xa4 && opcode <= 0xa7) || (opcode >= 0xaa && opcode <= 0xaf);
-    bool repeats = false;
-    for (size_t i = 0; is_string && i < size - 1; i++) {
-        bool is_rex = plugin.guest == GUEST_X86_64 && code[i] >> 4 == 4;
-        repeats |= (code[i] | 1) == 0xf3;
-        is_string = is_rex || (code[i] && strchr("\xf2\xf3\x66\x67\x26\x2e\x36\x3e\x64\x65", code[i]));
-    }
-    return is_string && repeats;
-}
-
 static struct shared_block *block_with_id(uint32_t id)
 {
     return (struct shared_block *)&plugin.channel->arena[plugin.channel->block_places[id]];
 }
 
+static ALWAYS_INLINE void send_block(struct thread *thread, uint32_t id, uint8_t flags)
+{
+    struct ring *ring = thread->ring;
+    uint32_t started = ring->position.started, head = thread->head++;
+    ring->words[head % RING_WORDS] = message_word((struct message){MESSAGE_BLOCK, flags, started, id});
+    atomic_store_explicit(&ring->position.both, (uint64_t)(head + 1) << 32 | 1, memory_order_release);
+    thread->ticks += (int32_t)started;
+    thread->block_id = id;
+}
+
+static NEVER_INLINE void on_unusual_block(struct thread *thread, uint32_t id)
+{
+    thread_attach();
+    uint32_t code_version = plugin.code_version;
+    uint8_t flags = thread->next_flags | (thread->code_version != code_version ? BLOCK_AFTER_CODE_CHANGE : 0);
+    uint64_t address = block_with_id(id)->address, time = thread_read_clock();
+    thread_send(MESSAGE_TIME, &time, sizeof time);
+    if (plugin.handler_filter[handler_filter_index(address)])
+        flags |= handler_flags_at(address);
+    thread->code_version = code_version;
+    thread->next_flags = 0;
+    thread->batch_left = BATCH_BLOCKS;
+    thread_make_room(1);
+    send_block(thread, id, flags);
+    if (flags & BLOCK_AFTER_SIGRETURN)
+        thread->ring->signal_returns++;
+}
+
+/* `data` has the block's id and, above it, its place in the filter, so that the block need not be read. */
+static void on_block(unsigned cpu, void *data)
+{
+    (void)cpu;
+    struct thread *thread = &this_thread;
+    uint32_t id = (uint32_t)(uintptr_t)data;
+    if (UNLIKELY(--thread->batch_left < 0 ||
+                 thread->code_version != atomic_load_explicit(&plugin.code_version, memory_order_relaxed) ||
+                 atomic_load_explicit(&plugin.handler_filter[(uintptr_t)data >> 32], memory_order_relaxed)))
+        on_unusual_block(thread, id);
+    else
+        send_block(thread, id, 0);
+}
+
+/* QEMU runs an x86 string instruction as a block that loops. It counts once. */
+static void on_repeating_block(unsigned cpu, void *data)
+{
+    const struct shared_block *block = block_with_id((uint32_t)(uintptr_t)data);
+    const struct shared_block *last = block_with_id(this_thread.block_id);
+    if (!this_thread.block_id || this_thread.ring->position.started != last->count ||
+        last->address + last->size - shared_block_sizes(last)[last->count - 1] != block->address)
+        on_block(cpu, data);
+}
+
 /* Code that is translated again, or by another process, takes no more room. */
 static const struct shared_block *intern(struct shared_block wanted, const uint8_t *content)
 {
-    static const struct shared_block no_room = {.count = 1};
+    static const struct shared_block no_room = {0};
     struct channel *channel = plugin.channel;
     size_t size = wanted.count + wanted.size;
     uint64_t hash = wanted.address;
@@ -161,27 +142,36 @@ static const struct shared_block *describe(const struct qemu_block *translated)
             plugin.guest_base = as_data((uintptr_t)qemu_plugin_insn_haddr(first) - block.address);
         code_announce(block.address, block.size);
         memcpy(content + block.count, guest_memory(block.address), block.size);
-        block.repeats = block.count == 1 && is_repeated_string_insn(content + 1, block.size);
     }
     return intern(block, content);
 }
 
-/* Only a hook on each instruction tells where a fault ended a block. */
-static void on_translate(uint64_t id, struct qemu_block *translated)
+/* Only hooks on instructions tell where a fault ended a block. The block's own hook stands for the first. */
+static void add_hooks(struct qemu_block *translated, const struct shared_block *block)
 {
-    (void)id;
-    thread_attach();
-    const struct shared_block *block = describe(translated);
-    qemu_plugin_register_vcpu_tb_exec_cb(translated, on_block, QEMU_READS_NO_REGISTERS, (void *)block);
-    for (size_t i = 0; i < block->count; i++) {
+    const uint8_t *sizes = shared_block_sizes(block), *code = sizes + block->count;
+    bool repeats = block->count == 1 && insn_repeats(code, block->size);
+    qemu_plugin_register_vcpu_tb_exec_cb(
+        translated, repeats ? on_repeating_block : on_block, QEMU_READS_NO_REGISTERS,
+        as_data((uint64_t)handler_filter_index(block->address) << 32 | block->id));
+    /* The last to run needs a hook too, and near a page's end that may be the one before the last listed. */
+    size_t sure_count = block->count - (-(block->address + block->size) % CODE_PAGE_SIZE < MAX_INSN_SIZE);
+    for (size_t i = 0; i < block->count; code += sizes[i++]) {
         struct qemu_insn *insn = qemu_plugin_tb_get_insn(translated, i);
-        if (i > 0)
+        if (i > 0 && (i + 1 >= sure_count || insn_may_fault(code, sizes[i])))
             qemu_plugin_register_vcpu_insn_exec_cb(insn, on_instruction, QEMU_READS_NO_REGISTERS,
                                                    as_data(i + 1));
         if (plugin.address_folder)
             qemu_plugin_register_vcpu_insn_exec_cb(insn, addresses_add, QEMU_READS_NO_REGISTERS,
                                                    as_data(qemu_plugin_insn_vaddr(insn)));
     }
+}
+
+static void on_translate(uint64_t id, struct qemu_block *translated)
+{
+    (void)id;
+    thread_attach();
+    add_hooks(translated, describe(translated));
 }
 
 static void read_argument(const char *argument)

@@ -8,7 +8,7 @@
 
 enum guest { GUEST_X86_64, GUEST_I386, GUEST_AARCH64, GUEST_ARM, GUEST_COUNT };
 
-enum { HANDLER_FILTER_SIZE = 4096 };
+enum { HANDLER_FILTER_SIZE = 1 << 14, BATCH_BLOCKS = 512 };
 
 struct plugin {
     struct channel *channel;
@@ -21,13 +21,14 @@ struct plugin {
 
 struct thread {
     struct ring *ring;
-    const struct shared_block *block;
+    uint32_t block_id; /* the one that is running */
     uint32_t head;
     uint32_t head_limit;   /* up to which the ring can be written without a look at its reader */
     int32_t ticks;         /* not yet on the clock, leaving out the current block's */
     uint32_t code_version; /* the last that the recorder was told of */
     uint8_t next_flags;
-    bool is_attached, has_news; /* with news, the next block takes the slow path */
+    bool is_attached;
+    int32_t batch_left; /* blocks before the next look at the clock and at the ring's room */
     int32_t parent_pid, parent_tid;
     uint64_t fork_time;
 };
@@ -47,7 +48,7 @@ static inline size_t handler_filter_index(uint64_t address)
 
 /* thread.c */
 void thread_attach(void);
-void thread_make_room(uint32_t words);
+void thread_make_room(uint32_t words); /* and for a batch of blocks after them */
 void thread_send(enum message_kind kind, const void *payload, size_t size);
 uint64_t thread_read_clock(void);
 void thread_before_fork(void);
@@ -58,6 +59,10 @@ void code_announce(uint64_t address, size_t size);
 void code_forget(uint64_t address, uint64_t size);
 void code_lock(void);
 void code_unlock(void);
+
+/* insns.c */
+bool insn_repeats(const uint8_t *code, size_t size);
+bool insn_may_fault(const uint8_t *code, size_t size);
 
 /* syscalls.c */
 qemu_call_hook syscall_begins;

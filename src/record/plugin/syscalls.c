@@ -93,7 +93,7 @@ void syscall_begins(uint64_t id, unsigned cpu, int64_t number, uint64_t a0, uint
     arguments[1] = guest_word(a1);
     /* A thread that this call wakes must come later than all that led up to it. */
     thread_read_clock();
-    this_thread.has_news = true;
+    this_thread.batch_left = 0;
     enum call call = call_of(number);
     if (call == CALL_EXEC || call == CALL_EXEC_AT)
         note_exec(arguments[call == CALL_EXEC_AT]);

@@ -54,7 +54,7 @@ void thread_attach(void)
 void thread_make_room(uint32_t words)
 {
     struct thread *thread = &this_thread;
-    if (thread->head_limit - thread->head >= words)
+    if (thread->head_limit - thread->head >= words + BATCH_BLOCKS)
         return;
     int saved_errno = errno;
     plugin.channel->doorbell++;
@@ -79,7 +79,7 @@ void thread_send(enum message_kind kind, const void *payload, size_t size)
     struct message message = {.kind = kind, .value = (uint32_t)round_up(size, 8) / 8};
     thread_make_room(1 + message.value);
     struct ring *ring = thread->ring;
-    ring->words[thread->head++ % RING_WORDS] = load64(&message);
+    ring->words[thread->head++ % RING_WORDS] = message_word(message);
     for (size_t at = 0; at < size; at += 8) {
         uint64_t word = 0;
         memcpy(&word, (const uint8_t *)payload + at, MIN(size - at, 8));
@@ -98,7 +98,7 @@ uint64_t thread_read_clock(void)
         return 0;
     }
     int32_t started = (int32_t)thread->ring->position.started;
-    uint64_t ticks = (uint64_t)(thread->ticks + started);
+    uint64_t ticks = (uint64_t)((int64_t)thread->ticks + started);
     thread->ticks = -started;
     return atomic_fetch_add(&plugin.channel->clock, ticks) + ticks;
 }
