@@ -32,7 +32,7 @@ static void on_event(struct reference *reference, struct code *code, const struc
     if (code->space && event->type != ptev_enabled && event->type != ptev_overflow)
         return;
     const struct space *space =
-        reference_space(reference, reference->stream->has_clock ? event->tsc : 0, offset);
+        reference_space(reference, reference->stream->has_clock ? event->tsc : 0, offset - 1);
     if (space == code->space)
         return;
     code->space = space;
@@ -52,7 +52,7 @@ static void list(struct reference *reference, const struct libipt_config *config
             struct pt_insn insn = {0};
             if (status & pts_event_pending) {
                 status = pt_insn_event(decoder, &event, sizeof event);
-                pt_insn_get_sync_offset(decoder, &offset);
+                pt_insn_get_offset(decoder, &offset);
                 if (status >= 0)
                     on_event(reference, code, &event, offset);
                 continue;
@@ -79,7 +79,7 @@ static void count(struct reference *reference, const struct libipt_config *confi
             struct pt_block block = {0};
             if (status & pts_event_pending) {
                 status = pt_blk_event(decoder, &event, sizeof event);
-                pt_blk_get_sync_offset(decoder, &offset);
+                pt_blk_get_offset(decoder, &offset);
                 if (status >= 0)
                     on_event(reference, code, &event, offset);
                 continue;

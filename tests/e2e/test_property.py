@@ -1,0 +1,97 @@
+"""Random programs, traced with random options and troubles, decode to what ran, however the work is divided.
+
+UNSPOOL_SEEDS=FIRST:END runs other seeds; `make test-long` runs thousands."""
+import json
+import os
+import random
+
+from emulation import GAP, UNITS, assert_same_flow, build, event_of, record
+from harness import TestCase, records, unspool
+from random_program import Generator
+
+SEEDS = range(*map(int, os.environ.get("UNSPOOL_SEEDS", "0:32").split(":")))
+FLAGS = ("-static", "-nostdlib", "-fno-pie", "-fno-stack-protector", "-fomit-frame-pointer", "-w")
+AT_EVERY_SYNC = ("-j", "3", "--piece-size", "48")  # less than any sync period
+OTHER_DIVISIONS = [("-j", "1", "--piece-size", "300", "--no-simd"), ("-j", "3", "--piece-size", "700", "--cache-limit", "64")]
+
+
+def random_terms(generator, pmu):
+    if pmu == "cs_etm":
+        return ["retstack" * (generator.random() < 0.6), "branch_broadcast" * (generator.random() < 0.2),
+                f"timestamp={generator.randrange(2)}", f"cycacc={generator.randrange(2)}",
+                f"cc_threshold={generator.choice([1, 4, 50, 0])}"]
+    terms = [term for term in ("cyc", "noretcomp", "long_tnt", "deferred_tip", "tsc=0", "mtc=0")
+             if generator.random() < 0.3]
+    return [*terms, f"mtc_period={generator.randrange(4)}", f"cyc_thresh={generator.randrange(6)}"]
+
+
+def with_losses(truth, decoded, period):
+    """The truth without what overflows lost. Each comes in the last quarter of a period and lasts to its end, but
+    only the decode tells after which branch."""
+    expected, start = [], 0
+    for length in map(len, split_at_gaps(decoded)[:-1]):
+        end = start + length
+        if end % period < period - period // 4:
+            raise AssertionError(f"the decode has a gap after instruction {end}, where no trace is lost")
+        expected += [*truth[start:end], GAP]
+        start = end + period - end % period
+    return expected + truth[start:]
+
+
+def split_at_gaps(addresses):
+    return [part.split() for part in " ".join(addresses).split(GAP)]
+
+
+def without_gaps(flow):
+    return {tid: [address for address in addresses if address != GAP] for tid, addresses in flow.items()}
+
+
+class Property(TestCase):
+    def test_random_programs(self):
+        for seed in SEEDS:
+            generator = random.Random(seed)
+            architecture, pmu, protocol = UNITS[seed % len(UNITS)]
+            with_signals = generator.random() < 0.5
+            source = self.folder / f"random{seed}.c"
+            source.write_text(Generator(generator, with_signals).source())
+            program = build(self.folder, architecture, source, generator.choice(["-O1", "-O2", "-Os"]), *FLAGS)
+            for _ in range(2):
+                event = event_of(pmu, protocol, *random_terms(generator, pmu))
+                periods = {"sync": generator.choice([0, 50, 100, 500]), "interrupt": generator.choice([0, 0, 7, 401]),
+                           "overflow": generator.choice([0, 0, 300, 2500])}
+                division = generator.choice(OTHER_DIVISIONS)
+                with self.subTest(seed=seed, architecture=architecture, event=event, **periods):
+                    options = [f"--{name}-period={value}" for name, value in periods.items()]
+                    recording = record(self.folder, program, event=event, options=options)
+                    expected = self.check_flow(recording, periods["overflow"])
+                    self.check_outside_decoders(recording, expected, event, with_signals)
+                    self.check_totals(recording, expected, division)
+
+    def check_flow(self, recording, overflow_period):
+        decoded = recording.decoded("-j", "1")
+        (tid, truth), = recording.truth.items()
+        expected = {tid: with_losses(truth, decoded[tid], overflow_period) if overflow_period else truth}
+        assert_same_flow(decoded, expected)
+        assert_same_flow(recording.decoded(*AT_EVERY_SYNC), expected, "the decode in pieces")
+        return expected
+
+    def check_outside_decoders(self, recording, expected, event, with_signals):
+        is_pt = event.startswith("intel_pt")
+        if not is_pt or "noretcomp" in event or not with_signals:
+            assert_same_flow(without_gaps(recording.by_reference()), without_gaps(expected), "the reference's decode")
+        if not ("ptm" in event and "retstack" in event):
+            assert_same_flow(recording.by_perf(), without_gaps(expected), "perf's decode")
+
+    def check_totals(self, recording, expected, other_division):
+        """Both with one job and in pieces, for counting as for listing."""
+        (addresses,) = expected.values()
+        outputs = []
+        for command in [("stats", "--json"), ("decode", "--show", "branches", "--fields", "time,tid,kind,ip,addr")]:
+            whole, *divided = (unspool(*command, recording.capture, *division).stdout
+                               for division in [("-j", "1"), AT_EVERY_SYNC, other_division])
+            self.assertEqual([output == whole for output in divided], [True, True], f"{command}, {other_division}")
+            outputs.append(whole)
+        totals, branches = json.loads(outputs[0]), records(outputs[1])
+        self.assertEqual([totals[key] for key in ("instructions", "distinct_instructions", "gaps", "branches")],
+                         [len(addresses) - addresses.count(GAP), len(set(addresses) - {GAP}), addresses.count(GAP),
+                          len(branches)])

@@ -1,0 +1,155 @@
+"""What `record` does around the trace: the program's input, output and status, the file, and each refusal."""
+import os
+import shutil
+import signal
+import subprocess
+import time
+import unittest
+from pathlib import Path
+
+from emulation import PROGRAMS, build
+from harness import BUILD, UNSPOOL, TestCase, run, stats, unspool
+
+HAS_HARDWARE = any(Path("/sys/bus/event_source/devices", pmu).exists() for pmu in ("intel_pt", "cs_etm"))
+SPIN = "echo ready; while :; do :; done"
+
+
+class Record(TestCase):
+    def setUp(self):
+        self.home = self.folder / self.id().rpartition(".")[2]
+        self.home.mkdir()
+        self.capture = self.home / "perf.data"
+
+    def emulate(self, *arguments, **options):
+        return unspool("record", "--emulate", *arguments, cwd=self.home, **options)
+
+    def script(self, name, text):
+        (self.home / name).write_text(text)
+        (self.home / name).chmod(0o755)
+        return self.home / name
+
+    def start_spinning(self):
+        recorder = subprocess.Popen([UNSPOOL, "record", "--emulate", "sh", "-c", SPIN], cwd=self.home, text=True,
+                                    stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
+        self.addCleanup(recorder.communicate)
+        self.addCleanup(self.end_group, recorder.pid)
+        self.assertEqual(recorder.stdout.readline(), "ready\n")
+        return recorder
+
+    def end_group(self, group):
+        try:
+            os.killpg(group, signal.SIGKILL)
+        except ProcessLookupError:
+            pass
+
+    def assert_decodes(self):
+        totals = stats(self.capture)
+        self.assertGreater(totals["instructions"], 10000)
+        self.assertEqual(totals["gaps"], 0)
+
+    def assert_refused(self, cause, *arguments, **options):
+        self.capture.write_text("precious")
+        self.assertRegex(self.emulate(*arguments, status=125, **options).stderr, cause)
+        self.assertEqual([path.read_text() for path in self.home.glob("perf.data*")], ["precious"])
+
+    def test_input_output_and_status_pass_through(self):
+        done = self.emulate("-q", "sh", "-c", 'read word; echo "$0 $1 $word"; echo oops >&2; exit 7', "a", "-b",
+                            input="c\n", status=7)
+        self.assertEqual((done.stdout, done.stderr), ("a -b c\n", "oops\n"))
+        self.assert_decodes()
+
+    def test_the_program_gets_no_descriptor_of_ours(self):
+        self.assertEqual(self.emulate("ls", "/proc/self/fd").stdout.split(), ["0", "1", "2", "3"])
+
+    def test_a_script_runs_in_its_interpreter(self):
+        script = self.script("greet", '#!/bin/sh -e\necho "$0 $1"\nfalse\necho no\n')
+        self.assertEqual(self.emulate(script, "you", status=1).stdout, f"{script} you\n")
+        self.assert_decodes()
+
+    def test_a_replaced_file_is_kept(self):
+        self.capture.write_text("earlier")
+        self.assertIn("wrote perf.data", self.emulate("true").stderr)
+        self.assertEqual((self.home / "perf.data.old").read_text(), "earlier")
+
+    def test_signals_end_the_program_and_not_the_recorder(self):
+        for send, number in [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]:
+            recorder = self.start_spinning()
+            send(recorder.pid, number)
+            self.assertEqual(recorder.wait(60), 128 + number)
+            self.assert_decodes()
+
+    def test_a_killed_recorder_leaves_what_it_wrote(self):
+        recorder = self.start_spinning()
+        while self.capture.stat().st_size < 600_000 and recorder.poll() is None:
+            time.sleep(0.01)
+        os.killpg(recorder.pid, signal.SIGKILL)
+        recorder.wait()
+        totals = stats(self.capture)
+        self.assertGreater(totals["instructions"], 1_000_000)
+        self.assertTrue(totals["emulated"])
+
+    def test_a_process_that_outlives_the_program_is_reported(self):
+        os.mkfifo(self.home / "started")
+        os.mkfifo(self.home / "finish")
+        done = self.emulate("sh", "-c", "{ echo >started; read x <finish; } >&- 2>&- & read x <started")
+        (self.home / "finish").write_text("\n")
+        self.assertIn("outlived the program", done.stderr)
+        self.assert_decodes()
+
+    @unittest.skipIf(HAS_HARDWARE, "this machine has trace hardware")
+    def test_without_hardware(self):
+        self.assertRegex(unspool("record", "true", cwd=self.home).stderr, "no trace hardware.*emulated")
+        self.assert_decodes()
+        refusal = unspool("record", "-e", "intel_pt//u", "true", cwd=self.home, status=125).stderr
+        self.assertRegex(refusal, "intel_pt.*--emulate")
+
+    def test_bad_programs(self):
+        self.assert_refused("cannot find the program absent-program", "absent-program")
+        self.assert_refused("neither an ELF program nor a script", self.script("notes", "some words\n"))
+        self.assert_refused("Permission denied", PROGRAMS / "sort.c")
+        foreign = bytearray(Path(shutil.which("true")).read_bytes())
+        foreign[18] = 243
+        self.script("riscv", "").write_bytes(foreign)
+        self.assert_refused("not a little-endian program for x86-64", "./riscv")
+        unspool("record", status=2)
+
+    def test_bad_events(self):
+        x86, arm = (build(self.folder, name, PROGRAMS / "sort.c") for name in ("x86_64", "aarch64"))
+        for program, event, cause in [(x86, "cs_etm//u", "traced with intel_pt"),
+                                      (x86, "intel_pt/cycles/u", "no term 'cycles'; it has .*cyc"),
+                                      (x86, "intel_pt/psb_period=16/", "0 to 15"),
+                                      (x86, "intel_pt/cyc", "slash"),
+                                      (x86, "intel_pt/branch=0/", "nothing to trace"),
+                                      (x86, "intel_pt//k", "no kernel"),
+                                      (arm, "cs_etm/@tmc_etr0/u", "no sinks"),
+                                      (arm, "cs_etm/ptm/u", "32-bit")]:
+            self.assert_refused(cause, "-e", event, program)
+
+    def test_a_missing_or_unfit_qemu(self):
+        self.assert_refused("install .*qemu-user", shutil.which("true"), env={**os.environ, "PATH": "/nowhere"})
+        unfit = self.script("qemu", "#!/bin/sh\necho \"qemu: unknown option 'plugin'\" >&2\nexit 1\n")
+        self.assert_refused("did not load the plugin.*plugin support", "--qemu", unfit, "true")
+
+    def test_sysroot(self):
+        program = build(self.folder, "aarch64", PROGRAMS / "sort.c", "-Wl,--dynamic-linker=/lib/own-linker.so")
+        self.assert_refused("needs /lib/own-linker.so; .*--sysroot", program)
+        (self.home / "root/lib").mkdir(parents=True)
+        self.assert_refused("not under root", "--sysroot", "root", program)
+        libraries = Path(run("aarch64-linux-gnu-gcc", "-print-file-name=libc.so.6").stdout.strip()).parent
+        shutil.copy(libraries / "ld-linux-aarch64.so.1", self.home / "root/lib/own-linker.so")
+        shutil.copy(libraries / "libc.so.6", self.home / "root/lib")
+        self.emulate("--sysroot", "root", program)
+        self.assertIn(f"{self.home}/root/lib/libc.so.6", unspool("info", self.capture).stdout)
+        self.assert_decodes()
+
+    def test_an_output_that_cannot_be_written(self):
+        for output, cause in [("absent/perf.data", "cannot create"), ("/dev/full", "No space"), ("-", "pipe")]:
+            done = self.emulate("-o", output, "echo", "ran", status=125)
+            self.assertEqual(done.stdout, "")
+            self.assertIn(cause, done.stderr)
+
+    def test_an_installed_program_finds_its_plugin(self):
+        prefix = self.home / "with,comma"
+        run("cmake", "--install", BUILD, "--prefix", prefix)
+        run(prefix / "bin/unspool", "record", "--emulate", "true", cwd=self.home)
+        self.assert_decodes()
