@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps test test-consumers test-fleet lint format clean
+.PHONY: all deps demo bench test test-long test-consumers test-fleet lint format clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -12,6 +12,23 @@ all:
 
 deps:
 	@scripts/install-packages build
+
+demo:
+	@scripts/install-packages build demo
+	@$(MAKE) all TARGETS="--target unspool" >/dev/null
+	$(CC) -O1 -g -fno-inline -o $(BUILD)/anagrams examples/anagrams.c
+	$(BUILD)/unspool record --emulate -o $(BUILD)/demo.data -- $(BUILD)/anagrams
+	$(BUILD)/unspool stats $(BUILD)/demo.data
+	@echo; echo "Where the instructions went:"
+	@$(BUILD)/unspool decode $(BUILD)/demo.data --show ranges --fields count,sym | \
+	    awk '!/^#/ { sub(/\+.*/, "", $$2); n[$$2] += $$1 } END { for (f in n) printf "%18d  %s\n", n[f], f }' | \
+	    sort -rn | head -n 8
+
+# BENCH_FLAGS chooses what to measure: see bench/run.py --help.
+bench:
+	@scripts/install-packages build test bench
+	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON" TARGETS="--target unspool reference" >/dev/null
+	@bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 
 test:
 	@scripts/install-packages build test
@@ -30,6 +47,12 @@ test-fleet:
 	@scripts/install-packages build test fleet
 	@$(MAKE) all
 	@scripts/with-spark build-spark $(UNITTEST) tests/fleet
+
+SEEDS ?= 0:2000
+test-long:
+	@scripts/install-packages build test
+	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference"
+	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) UNSPOOL_SEEDS=$(SEEDS) python3 -B -m unittest test_property
 
 lint:
 	@scripts/install-packages build test lint

@@ -1,0 +1,108 @@
+"""The real programs that are measured, and their captures.
+
+x86-64 and Arm programs alike are Debian's. Those that are foreign to this machine are unpacked from its apt
+mirror into the build folder, which leaves the system as it is."""
+import dataclasses
+import functools
+import json
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from measure import ROOT, Bench, Command, timed
+
+WORKLOADS = ["python", "sqlite", "gzip", "cc1"]
+PACKAGES = ["python3", "sqlite3", "gzip", "cpp"]
+
+# Each protocol's Debian architecture and event.
+PROTOCOLS = {
+    "pt": ("amd64", "intel_pt//u"),
+    "pt-cyc": ("amd64", "intel_pt/cyc/u"),
+    "etm4": ("arm64", "cs_etm//u"),
+    "ptm": ("armhf", "cs_etm/ptm/u"),
+    "etm3": ("armhf", "cs_etm/etm3/u"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Capture:
+    protocol: str
+    workload: str
+    path: Path
+    instructions: int
+    recording_seconds: float
+    recording_peak_bytes: int
+
+
+@functools.cache
+def own_architecture() -> str:
+    return timed(["dpkg", "--print-architecture"]).output.strip()
+
+
+def unpack(architecture: str, root: Path) -> None:
+    state = root.with_name(f"apt-{architecture}")
+    for folder in ("lists/partial", "archives/partial"):
+        (state / folder).mkdir(parents=True, exist_ok=True)
+    (state / "status").touch()
+    apt = ["apt-get", "-qq", f"-oDir::State={state}", f"-oDir::State::status={state}/status", f"-oDir::Cache={state}",
+           f"-oAPT::Architecture={architecture}", f"-oAPT::Architectures={architecture}", "-oDebug::NoLocking=1"]
+    timed([*apt, "update"])
+    timed([*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES])
+    for package in state.glob("archives/*.deb"):
+        timed(["dpkg-deb", "--extract", package, state / "tree"])
+    (state / "tree").rename(root)
+
+
+def root_of(bench: Bench, architecture: str) -> Path:
+    if architecture == own_architecture():
+        return Path("/")
+    root = bench.folder / architecture
+    if not root.exists():
+        unpack(architecture, root)
+    return root
+
+
+def command_of(bench: Bench, workload: str, root: Path) -> Command:
+    inputs = ROOT / "bench/workloads"
+    if workload == "python":
+        return [(root / "usr/bin/python3").resolve(), "-S", "-B", inputs / "routes.py"]
+    if workload == "sqlite":
+        return [root / "usr/bin/sqlite3", ":memory:", f".read '{inputs}/orders.sql'"]
+    if workload == "gzip":
+        text = bench.folder / "text"
+        text.write_text("".join(f"{n * n % 9973:x} line {n} of {n % 89 * 'z'}\n" for n in range(25000)))
+        return [root / "bin/gzip", "--stdout", text]
+    source = bench.folder / "anagrams.i"
+    timed(["cc", "-E", ROOT / "examples/anagrams.c", "-o", source])
+    # The compiler for this machine is the one that cc runs; a foreign tree has only its own.
+    compiler = (Path(timed(["cc", "-print-prog-name=cc1"]).output.strip()) if root == Path("/")
+                else next(root.glob("usr/lib/gcc/*/*/cc1")))
+    return [compiler, "-quiet", "-w", "-O2", source, "-o", "/dev/null"]
+
+
+def native_seconds(bench: Bench, workload: str) -> float:
+    """How long this machine's own build of the program takes."""
+    return timed(command_of(bench, workload, Path("/")), runs=3, keeps_output=False).seconds
+
+
+def record(bench: Bench, protocol: str, workload: str) -> Capture:
+    architecture, event = PROTOCOLS[protocol]
+    root, path = root_of(bench, architecture), bench.folder / f"{protocol}-{workload}.data"
+    memory = bench.folder / "memory"
+    path.unlink(missing_ok=True)
+    seconds = timed(["time", "-f", "%M", "-o", memory, bench.unspool, "record", "--emulate", "-e", event, "-o", path,
+                     "--sysroot", root, "--", *command_of(bench, workload, root)], keeps_output=False).seconds
+    totals = json.loads(subprocess.check_output([bench.unspool, "stats", "--json", "--strict", path]))
+    return Capture(protocol, workload, path, totals["instructions"], seconds, int(memory.read_text()) * 1024)
+
+
+RECORDED: dict[tuple[str, str], Capture] = {}
+
+
+def captures(bench: Bench) -> Iterator[Capture]:
+    """Those that were asked for. Each is recorded once in a run, when first needed."""
+    for protocol in bench.protocols:
+        for workload in bench.workloads:
+            if (protocol, workload) not in RECORDED:
+                RECORDED[protocol, workload] = record(bench, protocol, workload)
+            yield RECORDED[protocol, workload]
