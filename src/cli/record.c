@@ -1,7 +1,9 @@
 #include "base/file.h"
 #include "base/number.h"
-#include "cli/command.h"
+#include "cli/record_hardware.h"
 #include "record/emulated.h"
+#include "record/readiness.h"
+#include "record/setup.h"
 #include "unspool/unspool.h"
 
 #include <inttypes.h>
@@ -9,7 +11,8 @@
 
 struct record_options {
     const char *event, *output;
-    bool emulate, quiet;
+    bool emulate, quiet, check;
+    struct hardware_options hardware;
     struct emulation_options emulation;
 };
 
@@ -19,6 +22,25 @@ static const struct option_spec options[] = {
     {"event", 'e', OPTION_TEXT, AT(event), "EVENT", "the trace and its options, such as intel_pt/cyc/u"},
     {"output", 'o', OPTION_TEXT, AT(output), "FILE", "where the capture goes (default perf.data)"},
     {"quiet", 'q', OPTION_FLAG, AT(quiet), NULL, "print only warnings and errors"},
+    {"check", 0, OPTION_FLAG, AT(check), NULL, "say what this machine can record, and stop"},
+    {"pid", 'p', OPTION_LIST, AT(hardware.pids), "PID,...", "trace running processes"},
+    {"tid", 't', OPTION_LIST, AT(hardware.tids), "TID,...", "trace running threads"},
+    {"all-cpus", 'a', OPTION_FLAG, AT(hardware.all_cpus), NULL, "trace everything that runs"},
+    {"cpu", 'C', OPTION_TEXT, AT(hardware.cpus), "LIST", "trace everything on these CPUs, such as 0-3,6"},
+    {"per-thread", 0, OPTION_FLAG, AT(hardware.per_thread), NULL,
+     "a ring for each thread; new ones are not traced"},
+    {"mmap-pages", 'm', OPTION_TEXT, AT(hardware.ring_sizes), "N[,N]",
+     "the rings of records and of trace: pages, or with K or M"},
+    {"filter", 0, OPTION_LIST, AT(hardware.filters), "FILTER", "trace only some code, as in 'filter main'"},
+    {"duration", 0, OPTION_TEXT, AT(hardware.duration), "TIME", "stop recording after this long"},
+    {"snapshot", 'S', OPTION_FLAG, AT(hardware.snapshot), NULL,
+     "keep the last moments; save them on SIGUSR2 and at exit"},
+    {"trigger", 0, OPTION_TEXT, AT(hardware.trigger), "FUNCTION",
+     "save a snapshot whenever this function is hit"},
+    {"kcore", 0, OPTION_FLAG, AT(hardware.kcore), NULL, "make the capture a folder, with the kernel's code"},
+    {"flush-period", 0, OPTION_TEXT, AT(hardware.flush_period), "TIME",
+     "how often an ETR is emptied (default 100ms; 0 is never)"},
+    {"no-buildid-cache", 'N', OPTION_FLAG, AT(hardware.no_cache), NULL, "do not copy the vdso into ~/.debug"},
     {"emulate", 0, OPTION_FLAG, AT(emulate), NULL, "run the program under QEMU, with no trace hardware"},
     {"sysroot", 0, OPTION_TEXT, AT(emulation.sysroot), "DIR", "where an emulated program's libraries are"},
     {"qemu", 0, OPTION_TEXT, AT(emulation.qemu), "PROGRAM", "the emulator (default qemu-ARCHITECTURE)"},
@@ -56,48 +78,58 @@ static bool emulate(const struct record_options *given, const struct record_requ
     return plugin && record_emulated(request, &emulation, result, error);
 }
 
-/* Why the trace cannot come from hardware. */
-static const char *hardware_obstacle(void)
+static int run_emulated(const struct record_options *given, const struct record_request *request,
+                        struct error *error)
 {
-    bool has_unit = path_is_folder("/sys/bus/event_source/devices/intel_pt") ||
-                    path_is_folder("/sys/bus/event_source/devices/cs_etm");
-    return has_unit ? "this version does not record from trace hardware"
-                    : "this machine has no trace hardware (no intel_pt or cs_etm PMU)";
-}
-
-static bool record(const struct record_options *given, const struct record_request *request,
-                   struct record_result *result, struct error *error)
-{
-    if (!given->emulate && given->event)
-        return FAIL(error, "cannot record %s: %s; add --emulate to run the program under QEMU", given->event,
-                    hardware_obstacle());
-    if (!given->emulate)
-        tell_user("%s, so the program is emulated", hardware_obstacle());
-    return emulate(given, request, result, error);
-}
-
-static void report(const struct record_options *given, const struct record_request *request,
-                   const struct record_result *result)
-{
-    const char *warnings = (const char *)result->warnings.bytes;
-    for (size_t at = 0; !result->warnings.failed && at < result->warnings.size;
-         at += strlen(warnings + at) + 1)
-        tell_user("%s", warnings + at);
-    if (result->signal)
-        tell_user("%s ended with signal %d (%s)", request->program[0], result->signal,
-                  strsignal(result->signal));
-    if (!given->quiet)
+    struct record_result result = {0};
+    bool is_recorded = emulate(given, request, &result, error);
+    if (is_recorded) {
+        tell_warnings(&result.warnings);
+        tell_signal(request->program[0], result.signal);
+    }
+    if (is_recorded && !given->quiet)
         tell_user("wrote %s: %s bytes, %s of %s instructions in %" PRIu64 " thread%s", request->output,
-                  number_grouped(result->file_size).text, result->protocol,
-                  number_grouped(result->instructions).text, result->threads,
-                  result->threads == 1 ? "" : "s");
+                  number_grouped(result.file_size).text, result.protocol,
+                  number_grouped(result.instructions).text, result.threads, result.threads == 1 ? "" : "s");
+    buffer_free(&result.warnings);
+    return is_recorded ? result.status : STATUS_OWN_FAILURE;
+}
+
+/* The emulator stands in unasked only where nothing was said of the hardware. */
+static int run_without_hardware(const struct record_options *given, const struct record_request *request,
+                                struct error *error)
+{
+    const char *option = hardware_option_given(&given->hardware);
+    struct error absence;
+    trace_explain_absence("", &absence);
+    if (option)
+        error_set(error, "cannot use %s: %.900s", option, absence.message);
+    else if (request->event)
+        error_set(error, "cannot record %s: %.800s; add --emulate to run the program under QEMU",
+                  request->event, absence.message);
+    else
+        tell_user(
+            "this machine has no trace hardware (no intel_pt or cs_etm PMU), so the program is emulated");
+    return option || request->event ? STATUS_OWN_FAILURE : run_emulated(given, request, error);
+}
+
+static int check(struct error *error)
+{
+    AUTO(buffer_free) struct buffer report = {0};
+    bool is_ready = readiness_report("", &report);
+    return buffer_drain(&report, STDOUT_FILENO, error) && is_ready ? STATUS_OK : STATUS_FAILED;
 }
 
 static int run(const struct invocation *call, struct error *error)
 {
     const struct record_options *given = call->options;
-    if (!call->operands.count)
-        return FAIL_USAGE(error, "give the program to record");
+    if (given->check)
+        return check(error);
+    if (given->emulate && hardware_option_given(&given->hardware))
+        return FAIL_USAGE(error, "%s needs trace hardware, so it does not go with --emulate",
+                          hardware_option_given(&given->hardware));
+    if (!call->operands.count && !hardware_has_target(&given->hardware))
+        return FAIL_USAGE(error, "give the program to record, or one of -p, -t, -a and -C");
     char recorder[64];
     snprintf(recorder, sizeof recorder, "unspool %s", unspool_version());
     const struct record_request request = {.program = call->operands.items,
@@ -105,23 +137,23 @@ static int run(const struct invocation *call, struct error *error)
                                            .output = given->output ? given->output : "perf.data",
                                            .recorder = recorder,
                                            .command_line = call->operands.items};
-    struct record_result result = {0};
-    bool is_recorded = record(given, &request, &result, error);
-    if (is_recorded)
-        report(given, &request, &result);
-    buffer_free(&result.warnings);
-    return is_recorded ? result.status : STATUS_OWN_FAILURE;
+    if (given->emulate)
+        return run_emulated(given, &request, error);
+    return trace_pmu_name("") ? record_on_hardware(&given->hardware, &request, given->quiet, error)
+                              : run_without_hardware(given, &request, error);
 }
 
 const struct command record_command = {
     .name = "record",
-    .operands = "[--] PROGRAM [ARGUMENT...]",
-    .summary = "Run a program and write its trace to a perf.data",
+    .operands = "[--] [PROGRAM [ARGUMENT...]]",
+    .summary = "Trace a program, a process or the machine into a perf.data",
     .details =
         "Without trace hardware, the program runs under QEMU, and time counts its instructions.\n"
         "The exit status is the program's, or 125 if recording failed. A file that is replaced is kept\n"
         "as FILE.old.\n\n"
         "  unspool record -- gzip -k notes.txt\n"
+        "  unspool record -e intel_pt/cyc/u -p 4242 --duration 50ms\n"
+        "  unspool record --trigger abort -- ./server\n"
         "  unspool record --emulate -e cs_etm/retstack/u -- ./built-for-aarch64\n",
     .options = options,
     .options_size = sizeof(struct record_options),

@@ -162,14 +162,26 @@ static void add_plt(struct symbols *symbols, const struct binary *binary)
     VEC_FREE(&slots);
 }
 
-void symbols_load(struct symbols *symbols, const struct binary *binary, const struct binary *debug)
+static void add_tables(struct symbols *symbols, const struct binary *binary, const struct binary *debug)
 {
     unwind_load(&symbols->unwind, binary);
     add_table(symbols, debug ? debug : binary, ".symtab");
     add_table(symbols, binary, ".dynsym");
+}
+
+void symbols_load(struct symbols *symbols, const struct binary *binary, const struct binary *debug)
+{
+    add_tables(symbols, binary, debug);
     keep_best(symbols);
     add_plt(symbols, binary);
     keep_best(symbols);
+}
+
+void symbols_load_with_aliases(struct symbols *symbols, const struct binary *binary,
+                               const struct binary *debug)
+{
+    add_tables(symbols, binary, debug);
+    VEC_SORT(&symbols->sorted, by_start_and_rank);
 }
 
 void symbols_free(struct symbols *symbols)

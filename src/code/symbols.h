@@ -28,6 +28,10 @@ struct symbols {
 /* Reads the symbol tables of a binary and of its separate debug file, which may be NULL. C++ and Rust names
  * are demangled, without their parameters, and a PLT slot is NAME@plt. */
 void symbols_load(struct symbols *symbols, const struct binary *binary, const struct binary *debug);
+
+/* The same, keeping every name of an address, for looking up by name. */
+void symbols_load_with_aliases(struct symbols *symbols, const struct binary *binary,
+                               const struct binary *debug);
 void symbols_free(struct symbols *symbols);
 
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t address);

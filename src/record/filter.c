@@ -1,0 +1,167 @@
+#include "record/filter.h"
+
+#include "base/number.h"
+#include "record/lookup.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+
+enum action { FILTER, TRACESTOP, START, STOP, ACTIONS };
+
+static const char *const action_words[ACTIONS] = {"filter", "tracestop", "start", "stop"};
+
+struct bound {
+    char word[1024]; /* empty if there is none */
+    uint64_t place;  /* among the functions of that name, or 0 */
+};
+
+struct item {
+    enum action action;
+    struct bound from, to;
+    char file[PATH_MAX];
+};
+
+static bool take_mark(const char **text, char mark)
+{
+    *text += strspn(*text, " \t");
+    bool is_there = **text == mark;
+    *text += is_there;
+    return is_there;
+}
+
+static bool take_word(const char **text, const char *enders, char *word, size_t room)
+{
+    *text += strspn(*text, " \t");
+    size_t length = strcspn(*text, enders);
+    snprintf(word, room, "%.*s", (int)MIN(length, room - 1), *text);
+    *text += length;
+    return length && length < room;
+}
+
+static bool take_bound(const char **text, struct bound *bound)
+{
+    char place[24];
+    if (!take_word(text, " \t,/@#", bound->word, sizeof bound->word))
+        return false;
+    return !take_mark(text, '#') ||
+           (take_word(text, " \t,/@", place, sizeof place) && parse_number(place, &bound->place));
+}
+
+static bool take_item(const char **text, struct item *item, struct error *error)
+{
+    char action[16];
+    take_word(text, " \t,", action, sizeof action);
+    for (item->action = 0; item->action < ACTIONS && strcmp(action, action_words[item->action]) != 0;)
+        item->action++;
+    if (item->action == ACTIONS)
+        return FAIL(error,
+                    "it must begin with filter, tracestop, start or stop, as in 'filter main @ ./program'");
+    if (!take_bound(text, &item->from) || (take_mark(text, '/') && !take_bound(text, &item->to)) ||
+        (take_mark(text, '@') && !take_word(text, " \t,", item->file, sizeof item->file)))
+        return FAIL(error, "after %s comes FROM [/ TO or SIZE] [@ FILE]", action);
+    take_mark(text, ',');
+    return true;
+}
+
+static bool is_number(const struct bound *bound, uint64_t *value)
+{
+    return parse_number(bound->word, value);
+}
+
+static bool resolve(const struct item *item, const struct lookup *lookup, struct code_extent *range,
+                    struct error *error)
+{
+    struct code_extent last;
+    if (strcmp(item->from.word, "*") == 0)
+        *range = lookup_whole(lookup);
+    else if (!is_number(&item->from, &range->start) &&
+             !lookup_find(lookup, item->from.word, item->from.place, range, error))
+        return false;
+    if (!item->to.word[0]) {
+        range->size = item->action >= START ? 0 : range->size;
+        return range->size || item->action >= START ||
+               FAIL(error, "%s needs a size, as in %s/0x100", action_words[item->action], item->from.word);
+    }
+    if (is_number(&item->to, &range->size))
+        return range->size || FAIL(error, "the size is 0");
+    if (!lookup_find(lookup, item->to.word, item->to.place, &last, error))
+        return false;
+    range->size = last.start + last.size - range->start;
+    return last.start >= range->start || FAIL(error, "%s comes before %s", item->to.word, item->from.word);
+}
+
+static bool open_lookup(const struct item *item, const char *path, const char *root, struct lookup *lookup,
+                        struct error *error)
+{
+    uint64_t ignored;
+    if (is_number(&item->from, &ignored) && (!item->to.word[0] || is_number(&item->to, &ignored)))
+        return true;
+    return path ? lookup_open_file(lookup, path, error) : lookup_open_kernel(lookup, root, error);
+}
+
+static bool add_item(const struct item *item, const struct filter_context *context, struct buffer *out,
+                     bool *is_range, struct error *error)
+{
+    const char *file = item->file[0] ? item->file : context->default_file;
+    AUTO_FREE char *path = file ? realpath(file, NULL) : NULL;
+    if (file && !path)
+        return FAIL_ERRNO(error, "cannot find %s", file);
+    if (path && strpbrk(path, " ,\n"))
+        return FAIL(error, "the kernel cannot filter on a path with a space or a comma, as %s is", path);
+    if (path && context->is_cpu_wide)
+        return FAIL(error,
+                    "the kernel cannot filter on a file when whole CPUs are traced; leave out -a and -C");
+    if (!path && context->setup->attr.fields.exclude_kernel)
+        return FAIL(error, "the kernel is not traced, so name the file, as in '@ ./program'");
+
+    AUTO(lookup_close) struct lookup lookup = {0};
+    struct code_extent range = {0};
+    if (!open_lookup(item, path, context->root, &lookup, error) || !resolve(item, &lookup, &range, error))
+        return false;
+    buffer_printf(out, "%s%s 0x%" PRIx64, out->size ? "," : "",
+                  action_words[item->action == TRACESTOP ? STOP : item->action], range.start);
+    if (range.size)
+        buffer_printf(out, "/0x%" PRIx64, range.size);
+    if (path)
+        buffer_printf(out, "@%s", path);
+    *is_range = range.size;
+    return true;
+}
+
+static bool check_action(const struct trace_setup *setup, enum action action, bool is_range,
+                         struct error *error)
+{
+    if (setup->kind == TRACE_PT)
+        return (is_range && action != START) ||
+               FAIL(error, "Intel PT takes only ranges: filter and tracestop");
+    return is_range == (action == FILTER) ||
+           FAIL(error, "CoreSight takes ranges with filter, and single addresses with start and stop");
+}
+
+static bool translate(const char *text, const struct filter_context *context, struct buffer *out,
+                      struct error *error)
+{
+    const struct trace_setup *setup = context->setup;
+    unsigned count = 0, ranges = 0;
+    do {
+        struct item item = {0};
+        bool is_range = false;
+        if (!take_item(&text, &item, error) || !add_item(&item, context, out, &is_range, error) ||
+            !check_action(setup, item.action, is_range, error))
+            return false;
+        count++;
+        ranges += is_range;
+    } while (text[strspn(text, " \t")]);
+    if (ranges && ranges < count)
+        return FAIL(error, "CoreSight takes either ranges or start and stop, not both");
+    if (count > setup->max_filters)
+        return FAIL(error, "this hardware takes %u address filters, not %u", setup->max_filters, count);
+    return !out->failed || FAIL_MEMORY(error);
+}
+
+bool filter_translate(const char *text, const struct filter_context *context, struct buffer *out,
+                      struct error *error)
+{
+    return translate(text, context, out, error) || FAIL_WITHIN(error, "filter '%s'", text);
+}

@@ -1,0 +1,141 @@
+#include "record/lookup.h"
+
+#include "code/finder.h"
+#include "pmu/system.h"
+
+#include <libiberty/demangle.h>
+
+bool lookup_open_file(struct lookup *lookup, const char *path, struct error *error)
+{
+    *lookup = (struct lookup){.binary = binary_open(path, error)};
+    if (!lookup->binary)
+        return false;
+    if (!lookup->binary->elf)
+        return FAIL(error, "%s is no ELF file", path);
+    struct finder finder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct binary *debug = finder_find_debug_file(&finder, lookup->binary);
+    symbols_load_with_aliases(&lookup->symbols, lookup->binary, debug);
+    binary_close(debug);
+    finder_free(&finder);
+    return true;
+}
+
+static int by_start(const void *left, const void *right)
+{
+    const struct symbol *a = left, *b = right;
+    return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a->name_at, b->name_at);
+}
+
+/* "address type name", and for a module a tab and its name. */
+static bool add_kernel_symbol(struct symbols *symbols, const char *line)
+{
+    char *rest;
+    struct symbol symbol = {.start = strtoull(line, &rest, 16), .name_at = symbols->names.size};
+    if (!symbol.start || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
+        return true;
+    symbol.rank = strchr(rest, '\t') ? RANK_OUTSIDE_KERNEL : 0;
+    buffer_add(&symbols->names, rest + 3, strcspn(rest + 3, "\t"));
+    buffer_add_byte(&symbols->names, 0);
+    return !symbols->names.failed && VEC_PUSH(&symbols->sorted, symbol);
+}
+
+/* Each runs up to the next. */
+static void set_ends(struct symbols *symbols)
+{
+    enum { LAST_SIZE = 4096 };
+    struct symbol *items = symbols->sorted.items;
+    VEC_LAST(&symbols->sorted)->end = VEC_LAST(&symbols->sorted)->start + LAST_SIZE;
+    for (size_t i = symbols->sorted.count - 1; i > 0; i--)
+        items[i - 1].end = items[i - 1].start == items[i].start ? items[i].end : items[i].start;
+}
+
+bool lookup_open_kernel(struct lookup *lookup, const char *root, struct error *error)
+{
+    *lookup = (struct lookup){0};
+    AUTO_FREE char *text = system_read(root, "proc/kallsyms");
+    if (!text)
+        return FAIL_ERRNO(error, "cannot read /proc/kallsyms");
+    for (char *rest = text; rest;)
+        if (!add_kernel_symbol(&lookup->symbols, strsep(&rest, "\n")))
+            return FAIL_MEMORY(error);
+    if (!lookup->symbols.sorted.count)
+        return FAIL(
+            error,
+            "the kernel hides its addresses; run as root, or run `sudo sysctl kernel.kptr_restrict=0`");
+    VEC_SORT(&lookup->symbols.sorted, by_start);
+    set_ends(&lookup->symbols);
+    return true;
+}
+
+void lookup_close(struct lookup *lookup)
+{
+    binary_close(lookup->binary);
+    symbols_free(&lookup->symbols);
+    lookup->binary = NULL;
+}
+
+static uint64_t place_of(const struct lookup *lookup, uint64_t address)
+{
+    if (lookup->binary)
+        VEC_EACH (segment, &lookup->binary->segments)
+            if (address - segment->address < segment->size)
+                return address - segment->address + segment->offset;
+    return address;
+}
+
+size_t lookup_count(const struct lookup *lookup, const char *name, size_t place, struct code_extent *extent)
+{
+    AUTO_FREE char *readable = cplus_demangle(name, DMGL_ANSI | DMGL_AUTO);
+    const struct symbol *last = NULL;
+    size_t count = 0;
+    VEC_EACH (symbol, &lookup->symbols.sorted) {
+        if (strcmp(symbols_name(&lookup->symbols, symbol), readable ? readable : name) != 0 ||
+            (last && last->start == symbol->start))
+            continue;
+        last = symbol;
+        if (++count == place)
+            *extent = (struct code_extent){place_of(lookup, symbol->start), symbol->end - symbol->start};
+    }
+    return count;
+}
+
+bool lookup_find(const struct lookup *lookup, const char *name, size_t place, struct code_extent *extent,
+                 struct error *error)
+{
+    const char *home = lookup->binary ? lookup->binary->path : "the kernel";
+    size_t count = lookup_count(lookup, name, MAX(place, 1), extent);
+    if (!count)
+        return FAIL(error, "%s has no function %s", home, name);
+    if (place > count || (!place && count > 1))
+        return FAIL(error, "%s has %zu of %s; choose one by address order, from %s#1 to %s#%zu", home, count,
+                    name, name, name, count);
+    return true;
+}
+
+/* Some kernels do not list _etext. */
+static struct code_extent kernel_text(const struct lookup *kernel)
+{
+    struct code_extent first = {kernel->symbols.sorted.items[0].start, 0}, limit = {UINT64_MAX, 0};
+    lookup_count(kernel, "_stext", 1, &first);
+    if (lookup_count(kernel, "_etext", 1, &limit))
+        return (struct code_extent){first.start, limit.start - first.start};
+    lookup_count(kernel, "_sinittext", 1, &limit);
+    uint64_t end = first.start;
+    VEC_EACH (symbol, &kernel->symbols.sorted)
+        if (symbol->start >= first.start && symbol->start < limit.start &&
+            symbol->rank != RANK_OUTSIDE_KERNEL)
+            end = MIN(symbol->end, symbol->start + LARGEST_KERNEL_FUNCTION);
+    return (struct code_extent){first.start, end - first.start};
+}
+
+struct code_extent lookup_whole(const struct lookup *lookup)
+{
+    if (!lookup->binary)
+        return kernel_text(lookup);
+    uint64_t start = UINT64_MAX, end = 0;
+    VEC_EACH (segment, &lookup->binary->segments) {
+        start = segment->executable ? MIN(start, segment->offset) : start;
+        end = segment->executable ? MAX(end, segment->offset + segment->size) : end;
+    }
+    return (struct code_extent){start, end > start ? end - start : 0};
+}
