@@ -21,3 +21,11 @@ require_library(dependencies iberty libiberty/demangle.h libiberty-dev)
 require_library(dependencies jansson jansson.h libjansson-dev)
 require_library(dependencies z zlib.h zlib1g-dev)
 require_library(dependencies zstd zstd.h libzstd-dev)
+
+# Loaded only when it is needed.
+find_path(debuginfod_HEADERS elfutils/debuginfod.h)
+if(NOT debuginfod_HEADERS)
+    message(FATAL_ERROR "debuginfod.h is missing. Debian has it in libdebuginfod-dev; `make deps` installs it.")
+endif()
+target_include_directories(dependencies SYSTEM INTERFACE ${debuginfod_HEADERS})
+target_link_libraries(dependencies INTERFACE ${CMAKE_DL_LIBS})

@@ -141,8 +141,14 @@ static struct image *take_image(struct count_set *set, struct image *theirs, str
 {
     image_binary(theirs);
     AUTO_FREE char *full_path = theirs->is_local ? realpath(theirs->name, NULL) : NULL;
-    return image_with_file(set, full_path ? full_path : theirs->name, &theirs->build_id, &theirs->binary,
-                           error);
+    struct image *ours =
+        image_with_file(set, full_path ? full_path : theirs->name, &theirs->build_id, &theirs->binary, error);
+    if (ours && !ours->names.all.count) {
+        names_free(&ours->names);
+        ours->names = theirs->names;
+        theirs->names = (struct names){0};
+    }
+    return ours;
 }
 
 static void mark_used_images(const struct tally *tally, uint32_t *marks)

@@ -1,7 +1,7 @@
 /* Carries one binary's counts over to its sources. Within one copy of a function, a line's count is the
  * largest among its instructions. Where the compiler marks some of them as beginning a statement, only those
- * count, because an optimiser moves the others out of their conditions. Branches are found by reading all of the code, so those that never ran
- * are there too. */
+ * count, because an optimiser moves the others out of their conditions. Branches are found by reading all of
+ * the code, so those that never ran are there too. */
 #pragma once
 
 #include "analysis/counts.h"

@@ -21,7 +21,7 @@ struct capture_options {
     const char *filter;         /* Intel PT's address filters */
     struct text_list images;    /* FILE[@ADDRESS] */
     struct text_list binaries;  /* folders */
-    const char *vmlinux;
+    const char *vmlinux, *kallsyms;
 };
 
 /* Something that the capture says of itself, for people. */

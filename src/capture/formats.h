@@ -3,8 +3,9 @@
 
 #include "capture/capture.h"
 
-bool perf_load(struct capture *capture, const struct file *file, const struct capture_options *options,
-               struct error *error);
+/* `kcore_folder` is where `perf record --kcore` left its copies, or NULL. */
+bool perf_load(struct capture *capture, const struct file *file, const char *kcore_folder,
+               const struct capture_options *options, struct error *error);
 bool snapshot_load(struct capture *capture, const char *ini_path, struct error *error);
 bool raw_load(struct capture *capture, const struct file *file, const struct capture_options *options,
               struct error *error);

@@ -1,15 +1,18 @@
 /* Tells a capture's format from its content. */
 #include "base/number.h"
 #include "base/search.h"
+#include "capture/doubts.h"
 #include "capture/formats.h"
 #include "capture/ini.h"
+#include "capture/jit.h"
 #include "capture/perf_format.h"
+#include "capture/unpack.h"
 #include "coresight/etm4_packet.h"
 #include "pt/packet.h"
 
 #include <unistd.h>
 
-enum { SNIFF_SIZE = 1 << 16 };
+enum { SNIFF_SIZE = 1 << 16, TAR_MAGIC_AT = 257 };
 
 static bool add_given_image(struct capture *capture, const char *given, struct error *error)
 {
@@ -27,8 +30,6 @@ static bool add_given_code(struct capture *capture, const struct capture_options
     for (size_t i = 0; i < options->binaries.count; i++)
         if (!finder_add_tree(&capture->images.finder, options->binaries.items[i], error))
             return false;
-    if (options->vmlinux && !add_given_image(capture, options->vmlinux, error))
-        return false;
     for (size_t i = 0; i < options->images.count; i++)
         if (!add_given_image(capture, options->images.items[i], error))
             return false;
@@ -65,8 +66,6 @@ static const char *describe_other(const struct buffer *start)
         {"UNSPOOLC", "a counts file, which only profile, coverage and the flat report can use"},
         {"simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
         {"\n\x18simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
-        {"\x1f\x8b", "compressed with gzip; unpack it first"},
-        {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
         {"\3757zXZ", "compressed with xz; unpack it first"},
         {"BZh", "compressed with bzip2; unpack it first"},
         {"PK\3\4", "a zip archive; unpack it first"},
@@ -76,6 +75,8 @@ static const char *describe_other(const struct buffer *start)
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (starts_with(start, known[i].magic))
             return known[i].description;
+    if (start->size > TAR_MAGIC_AT + 5 && memcmp(start->bytes + TAR_MAGIC_AT, "ustar", 5) == 0)
+        return "a tar archive; unpack it first";
     if (is_text(start))
         return "text";
     if (contains(start, pt_psb, PT_PSB_SIZE))
@@ -92,19 +93,20 @@ static bool is_snapshot_ini(const char *path)
     return ini_read(&ini, path, &ignored) && ini_has_section(&ini, "device_list");
 }
 
-static bool load_folder(struct capture *capture, struct error *error)
+/* Only a perf.data says where the kernel lay. Otherwise it is at its own addresses, beneath the other images.
+ */
+static bool add_unmoved_kernel(struct capture *capture, const char *vmlinux, struct error *error)
 {
-    AUTO_FREE char *ini_path = ini_resolve_path(capture->path, "snapshot.ini");
-    if (!ini_path || access(ini_path, F_OK) != 0)
-        return FAIL(error, "%s is no capture: it is a folder with no snapshot.ini", capture->path);
-    return snapshot_load(capture, ini_path, error);
+    AUTO(space_free) struct space images = capture->given_code;
+    capture->given_code = (struct space){0};
+    return (!vmlinux || add_given_image(capture, vmlinux, error)) &&
+           space_overlay(&capture->given_code, &images, error);
 }
 
-static bool load(struct capture *capture, const struct capture_options *options, struct error *error)
+static bool load_file(struct capture *capture, const char *path, const char *kcore_folder,
+                      const struct capture_options *options, struct error *error)
 {
-    if (!options->raw && path_is_folder(capture->path))
-        return load_folder(capture, error);
-    struct file *file = capture_adopt_file(capture, file_open(capture->path, error), error);
+    const struct file *file = unpack_input(capture, path, error);
     AUTO(buffer_free) struct buffer start = {0};
     if (!file || !file_read_into(file, 0, MIN(file->size, SNIFF_SIZE), &start, error))
         return false;
@@ -112,12 +114,44 @@ static bool load(struct capture *capture, const struct capture_options *options,
     if (is_perf && options->raw)
         return FAIL(error, "%s is a perf.data, not a bare dump; leave out --raw", capture->path);
     if (is_perf)
-        return perf_load(capture, file, options, error);
+        return perf_load(capture, file, kcore_folder, options, error);
+    if (!add_unmoved_kernel(capture, options->vmlinux, error))
+        return false;
     if (options->raw && file->size)
         return raw_load(capture, file, options, error);
-    if (is_snapshot_ini(capture->path))
-        return snapshot_load(capture, capture->path, error);
+    if (is_snapshot_ini(path))
+        return snapshot_load(capture, path, error);
     return FAIL(error, "%s is no capture: it is %s", capture->path, describe_other(&start));
+}
+
+static bool load_folder(struct capture *capture, const struct capture_options *options, struct error *error)
+{
+    AUTO_FREE char *ini_path = ini_resolve_path(capture->path, "snapshot.ini");
+    const char *data = capture_text(capture, "%s/data", capture->path),
+               *kcore_folder = capture_text(capture, "%s/kcore_dir", capture->path);
+    if (ini_path && access(ini_path, F_OK) == 0)
+        return add_unmoved_kernel(capture, options->vmlinux, error) &&
+               snapshot_load(capture, ini_path, error);
+    if (access(data, F_OK) == 0)
+        return load_file(capture, data, path_is_folder(kcore_folder) ? kcore_folder : NULL, options, error);
+    return FAIL(
+        error,
+        "%s is no capture: it is a folder with neither a snapshot.ini nor the data of perf record --kcore",
+        capture->path);
+}
+
+static bool load(struct capture *capture, const char *path, const struct capture_options *options,
+                 struct error *error)
+{
+    const char *name = path_file_name(path);
+    const char *home = name == path ? "." : capture_text(capture, "%.*s", (int)(name - path - 1), path);
+    const char *kcore_folder = capture_text(capture, "%s/kcore_dir", home);
+    capture->images.finder.home = home;
+    if (!options->raw && path_is_folder(path) && strcmp(path, "-") != 0)
+        return load_folder(capture, options, error);
+    return load_file(capture, path,
+                     strcmp(name, "data") == 0 && path_is_folder(kcore_folder) ? kcore_folder : NULL, options,
+                     error);
 }
 
 struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error)
@@ -127,10 +161,12 @@ struct capture *capture_open(const char *path, const struct capture_options *opt
         error_set(error, "out of memory");
         return NULL;
     }
-    capture->path = capture_text(capture, "%s", path);
-    if (add_given_code(capture, options, error) && load(capture, options, error) &&
-        sideband_finish(&capture->sideband, &capture->given_code, error))
+    capture->path = capture_text(capture, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
+    if (add_given_code(capture, options, error) && load(capture, path, options, error) &&
+        sideband_finish(&capture->sideband, &capture->given_code, error) && jit_load_names(capture, error)) {
+        capture_warn_of_doubts(capture);
         return capture;
+    }
     capture_close(capture);
     return NULL;
 }

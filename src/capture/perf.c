@@ -3,6 +3,9 @@
 #include "capture/perf_aux.h"
 #include "capture/perf_emulated.h"
 #include "capture/perf_sideband.h"
+#include "capture/simpleperf.h"
+
+#include <sys/utsname.h>
 
 static void read_time_conversion(struct time_conversion *time, struct cursor in)
 {
@@ -18,17 +21,15 @@ static void read_time_conversion(struct time_conversion *time, struct cursor in)
 }
 
 static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct saved_code *code,
-                         struct error *error)
+                         struct perf_sideband *pending, struct error *error)
 {
     struct perf_record record;
     enum perf_read result;
     while ((result = perf_file_next(perf, &record, error)) == PERF_READ_RECORD) {
         if (record.type == RECORD_TIME_CONV)
             read_time_conversion(&perf->capture->time, record.body);
-        if (record.type == RECORD_COMPRESSED)
-            return FAIL(error, "%s: its records are compressed, which is not supported", perf->capture->path);
         if (!perf_emulated_add(perf->capture, code, &record, error) || !perf_aux_add(aux, &record, error) ||
-            !perf_sideband_add(perf->capture, &record, error))
+            !perf_sideband_add(pending, perf->capture, &record, error))
             return false;
     }
     return result == PERF_READ_END && perf_aux_finish(aux, error);
@@ -59,6 +60,8 @@ static bool add_streams(const struct perf_file *perf, const struct perf_aux *aux
                         const struct capture_options *options, struct error *error)
 {
     const char *path = perf->capture->path;
+    if (aux->kind && perf->samples_trace && !aux->rings.count)
+        return FAIL(error, "%s has its trace in samples (--aux-sample), which is not supported", path);
     switch (aux->kind) {
     case AUXTRACE_INTEL_PT: return perf_load_pt(perf, aux, options, error);
     case AUXTRACE_CORESIGHT: return perf_load_etm(perf, aux, error);
@@ -76,18 +79,44 @@ static bool add_streams(const struct perf_file *perf, const struct perf_aux *aux
     }
 }
 
-bool perf_load(struct capture *capture, const struct file *file, const struct capture_options *options,
-               struct error *error)
+static bool ran_on_this_kernel(const struct perf_file *perf)
+{
+    struct utsname here;
+    struct cursor release = perf_file_feature(perf, FEATURE_OS_RELEASE),
+                  host = perf_file_feature(perf, FEATURE_HOSTNAME);
+    return !perf->capture->is_emulated && uname(&here) == 0 &&
+           strcmp(perf_read_string(&release), here.release) == 0 &&
+           strcmp(perf_read_string(&host), here.nodename) == 0;
+}
+
+static void note_circumstances(struct perf_file *perf, const struct perf_aux *aux)
+{
+    struct capture *capture = perf->capture;
+    const struct perf_attr *attr = perf_aux_attr(aux, perf);
+    perf->traces_kernel = !attr || !attr->excludes_kernel;
+    capture->sideband.has_trace_clock = perf->has_times && capture->time.is_known;
+    capture->sideband.trusts_hints = !aux->traces_cpus;
+    VEC_EACH (ring, &aux->rings)
+        capture->sideband.trusts_hints &= ring->stretches.count > 0;
+    capture->images.finder.machine = aux->kind == AUXTRACE_INTEL_PT ? FINDER_X86 : FINDER_ARM;
+    capture->images.finder.ran_on_this_kernel = ran_on_this_kernel(perf);
+    if (aux->rings.count && aux->rings.items->is_snapshot)
+        capture_add_fact(capture, "mode", "snapshot");
+}
+
+bool perf_load(struct capture *capture, const struct file *file, const char *kcore_folder,
+               const struct capture_options *options, struct error *error)
 {
     AUTO(perf_file_close) struct perf_file perf = {0};
     AUTO(perf_aux_free) struct perf_aux aux = {0};
+    AUTO(perf_sideband_free) struct perf_sideband pending = {0};
     struct saved_code code = {0};
     capture->format = "perf.data";
-    if (!perf_file_open(&perf, capture, file, error) || !read_records(&perf, &aux, &code, error) ||
+    if (!perf_file_open(&perf, capture, file, error) || !read_records(&perf, &aux, &code, &pending, error) ||
         !add_streams(&perf, &aux, options, error) || !perf_emulated_finish(&perf, &code, error))
         return false;
-    capture->sideband.has_trace_clock = perf.has_times && capture->time.is_known;
-    perf_sideband_apply_build_ids(&perf);
+    simpleperf_add_facts(&perf);
     add_facts(&perf);
-    return true;
+    note_circumstances(&perf, &aux);
+    return perf_sideband_finish(&pending, &perf, kcore_folder, options, error);
 }

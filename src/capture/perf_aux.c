@@ -26,6 +26,7 @@ static bool add_buffer(struct perf_aux *aux, struct perf_record *record)
     cursor_u32(in);
     int32_t tid = (int32_t)cursor_u32(in), cpu = (int32_t)cursor_u32(in);
     struct aux_ring *ring = ring_for(aux, cpu, tid);
+    aux->traces_cpus |= tid <= 0;
     return ring && VEC_PUSH(&ring->buffers, buffer);
 }
 
@@ -51,6 +52,7 @@ bool perf_aux_add(struct perf_aux *aux, struct perf_record *record, struct error
     case RECORD_HW_ID:
         return VEC_PUSH(&aux->hardware_ids, (struct hardware_id){record->cpu, cursor_u64(&record->body)}) ||
                FAIL_MEMORY(error);
+    case PERF_RECORD_LOST: aux->has_lost_records = true; return true;
     default: return true;
     }
 }
@@ -74,6 +76,35 @@ static void trim_padding(struct aux_ring *ring)
     }
 }
 
+static uint64_t info_word(const struct perf_aux *aux, size_t index)
+{
+    return index < aux->info.size / sizeof(uint64_t) ? load64(aux->info.bytes + index * sizeof(uint64_t)) : 0;
+}
+
+const struct perf_attr *perf_aux_attr(const struct perf_aux *aux, const struct perf_file *perf)
+{
+    return perf_file_attr_of_type(perf, aux->kind == AUXTRACE_INTEL_PT
+                                            ? info_word(aux, PT_INFO_PMU_TYPE)
+                                            : info_word(aux, ETM_INFO_PMU_AND_COUNT) >> 32);
+}
+
+static bool finish_ring(const struct perf_aux *aux, struct aux_ring *ring, struct error *error)
+{
+    bool is_pt = aux->kind == AUXTRACE_INTEL_PT, has_moved = false;
+    ring->format = ring->stretches.count ? ring->stretches.items->flags & AUX_FLAG_RAW_FORMAT : 0;
+    ring->is_snapshot = info_word(aux, is_pt ? PT_INFO_SNAPSHOT : ETM_INFO_SNAPSHOT);
+    if (!ring->is_snapshot) {
+        trim_padding(ring);
+        return true;
+    }
+    if (!aux_ring_join_snapshots(ring, &has_moved, error))
+        return false;
+    /* Intel PT's records give only places in the ring. */
+    if (has_moved || is_pt)
+        VEC_FREE(&ring->stretches);
+    return true;
+}
+
 bool perf_aux_finish(struct perf_aux *aux, struct error *error)
 {
     bool is_per_thread = aux->rings.count && aux->rings.items[0].cpu < 0;
@@ -89,7 +120,8 @@ bool perf_aux_finish(struct perf_aux *aux, struct error *error)
     VEC_FREE(&aux->stretches);
     VEC_SORT(&aux->rings, by_owner);
     VEC_EACH (ring, &aux->rings)
-        trim_padding(ring);
+        if (!finish_ring(aux, ring, error))
+            return false;
     return true;
 }
 

@@ -20,6 +20,8 @@ struct aux_ring {
     int32_t cpu, tid;               /* one of them is -1 */
     VEC(struct aux_buffer) buffers; /* in the file's order */
     VEC(struct aux_stretch) stretches;
+    uint64_t format; /* the flags that give it, from any stretch */
+    bool is_snapshot;
 };
 
 struct hardware_id {
@@ -34,6 +36,8 @@ struct perf_aux {
     struct map ring_numbers;
     VEC(struct aux_stretch) stretches; /* until they are dealt out to the rings */
     VEC(struct hardware_id) hardware_ids;
+    bool has_lost_records;
+    bool traces_cpus; /* whichever thread runs on them */
 };
 
 /* Takes what concerns it from any record. */
@@ -41,6 +45,14 @@ bool perf_aux_add(struct perf_aux *aux, struct perf_record *record, struct error
 
 /* Deals out the stretches, sorts the rings and trims the buffers' padding. */
 bool perf_aux_finish(struct perf_aux *aux, struct error *error);
+
+/* Drops what each snapshot repeats of the one before, and makes the offsets rise, with a hole where trace is
+ * lost. `has_moved` is set if they then no longer fit those of the stretches. */
+bool aux_ring_join_snapshots(struct aux_ring *ring, bool *has_moved, struct error *error);
+
+/* The event whose trace this is, or NULL. */
+const struct perf_attr *perf_aux_attr(const struct perf_aux *aux, const struct perf_file *perf);
+
 void perf_aux_free(struct perf_aux *aux);
 
 /* An empty stream, named after its CPU or else its thread. */

@@ -1,7 +1,7 @@
 /* CoreSight trace in a perf.data. Each stretch of a ring is a segment. CPUs that share a sink write into each
  * other's rings, so a framed stretch goes to every CPU whose trace ID it holds. */
 #include "capture/framed.h"
-#include "capture/perf_aux.h"
+#include "capture/perf_etm_parts.h"
 #include "coresight/frames.h"
 
 #include <inttypes.h>
@@ -15,24 +15,19 @@ struct unit {
     struct stream *stream; /* of its CPU, once needed */
 };
 
-/* A stretch, with its ring. */
-struct part {
-    struct aux_stretch stretch;
-    const struct aux_ring *ring;
-    struct stream *thread_stream;
-};
-
 struct loader {
     struct capture *capture;
     struct error *error;
     VEC(struct unit) units;
-    VEC(struct part) parts;
+    etm_parts parts;
+    struct map thread_streams; /* the place of each in the capture, by thread id */
 };
 
 static void loader_free(struct loader *loader)
 {
     VEC_FREE(&loader->units);
     VEC_FREE(&loader->parts);
+    map_free(&loader->thread_streams);
 }
 
 static bool read_unit(struct loader *loader, struct cursor *in, uint64_t version)
@@ -111,34 +106,6 @@ static bool apply_hardware_ids(struct loader *loader, const struct perf_aux *aux
     return true;
 }
 
-/* The last buffer that starts at or before an offset, or the first. */
-static const struct aux_buffer *buffer_near(const struct aux_ring *ring, uint64_t offset)
-{
-    return ring->buffers.items + MAX(VEC_COUNT_UP_TO(&ring->buffers, offset, offset), 1) - 1;
-}
-
-/* Calls `visit` for the stretch's bytes, for as long as the buffers have them. `found` gets their number. */
-static bool visit_bytes(const struct part *part, bool (*visit)(void *, struct extent, struct error *),
-                        void *context, uint64_t *found, struct error *error)
-{
-    const struct aux_ring *ring = part->ring;
-    *found = 0;
-    if (!ring->buffers.count)
-        return true;
-    for (const struct aux_buffer *buffer = buffer_near(ring, part->stretch.offset);
-         buffer <= VEC_LAST(&ring->buffers) && *found < part->stretch.size; buffer++) {
-        uint64_t within = part->stretch.offset + *found - buffer->offset;
-        if (within >= buffer->size)
-            break;
-        struct extent extent = {*found, MIN(buffer->size - within, part->stretch.size - *found), buffer->file,
-                                buffer->file_offset + within};
-        if (!visit(context, extent, error))
-            return false;
-        *found += extent.size;
-    }
-    return true;
-}
-
 static bool find_ids(void *ids, struct extent extent, struct error *error)
 {
     return framed_find_ids(extent.file, extent.file_offset, extent.size, ids, error);
@@ -149,95 +116,107 @@ static bool append(void *stream, struct extent extent, struct error *error)
     return stream_append(stream, extent.file, extent.file_offset, extent.size, error);
 }
 
-static bool add_segment(struct loader *loader, const struct part *part, struct unit *unit, bool is_framed)
+static struct stream *stream_for(struct loader *loader, const struct aux_ring *ring, struct unit *unit)
+{
+    if (ring->cpu < 0)
+        return loader->capture->streams.items[map_get(&loader->thread_streams, (uint32_t)ring->tid)];
+    if (!unit->stream)
+        unit->stream = perf_add_stream(loader->capture, unit->cpu, -1, loader->error);
+    return unit->stream;
+}
+
+static bool traces_threads(const struct etm_config *config)
+{
+    return config->thread_in_vmid || (config->registers[TRCCONFIGR] & TRCCONFIGR_CONTEXT_ID) ||
+           (config->registers[ETMCR] & ETMCR_CONTEXT_ID);
+}
+
+static bool add_segment(struct loader *loader, const struct etm_part *part, struct unit *unit, bool is_framed)
 {
     struct error *error = loader->error;
     const struct etm_config *config = &unit->source->config.etm;
-    if (!part->thread_stream && !unit->stream)
-        unit->stream = perf_add_stream(loader->capture, unit->cpu, -1, error);
-    struct stream *stream = part->thread_stream ? part->thread_stream : unit->stream;
-    uint64_t found;
+    struct stream *stream = stream_for(loader, part->ring, unit);
     if (!stream || !stream_begin_segment(stream, unit->source, is_framed, error) ||
-        !visit_bytes(part, append, stream, &found, error))
+        !etm_part_visit(part, append, stream, error))
         return false;
     stream->has_clock |= etm_has_timestamps(config);
+    stream->traces_threads = traces_threads(config);
     stream->skip_reason = stream->skip_reason ? stream->skip_reason : etm_unsupported_reason(config);
-    VEC_LAST(&stream->segments)->ends_in_loss =
-        found < part->stretch.size || (part->stretch.flags & PERF_AUX_FLAG_TRUNCATED);
-    bool is_own = part->thread_stream || unit->cpu == part->ring->cpu;
+    VEC_LAST(&stream->segments)->ends_in_loss = part->stretch.flags & PERF_AUX_FLAG_TRUNCATED;
+    bool is_own = part->ring->cpu < 0 || unit->cpu == part->ring->cpu;
     return VEC_PUSH(&stream->hints, (struct time_hint){stream_size(stream), part->stretch.time,
                                                        is_own ? part->stretch.tid : -1}) ||
            FAIL_MEMORY(error);
 }
 
-static bool add_part(struct loader *loader, const struct part *part)
+static void warn_of_strays(struct loader *loader, const struct trace_ids *ids,
+                           const struct trace_ids *claimed)
 {
-    struct unit *own = unit_of_cpu(loader, part->ring->cpu >= 0 ? part->ring->cpu : part->stretch.cpu);
-    struct unit *fallback = own ? own : loader->units.items;
-    bool is_framed = !(part->stretch.flags & AUX_FLAG_RAW_FORMAT);
-    struct trace_ids ids = {{0}}, claimed = {{0}};
-    uint64_t found = 0;
-    if (is_framed && loader->units.count > 1 && !visit_bytes(part, find_ids, &ids, &found, loader->error))
-        return false;
-    if (!found)
-        return add_segment(loader, part, fallback, is_framed);
-    /* Legacy IDs repeat on large machines, so the ring's own CPU has the first claim. */
-    for (size_t i = 0; i <= loader->units.count; i++) {
-        struct unit *unit = i ? &loader->units.items[i - 1] : fallback;
+    for (unsigned id = FIRST_TRACE_ID; id <= LAST_TRACE_ID; id++) {
+        if (trace_ids_has(ids, id) && !trace_ids_has(claimed, id)) {
+            capture_warn(loader->capture, "trace ID %#x belongs to no CPU, so its data is skipped", id);
+            loader->capture->is_incomplete = true;
+        }
+    }
+}
+
+/* Legacy IDs repeat on large machines, so the ring's own CPU has the first claim. */
+static bool deal_out_frames(struct loader *loader, const struct etm_part *part, struct unit *own,
+                            const struct trace_ids *ids)
+{
+    struct trace_ids claimed = {{0}};
+    for (size_t i = own ? 0 : 1; i <= loader->units.count; i++) {
+        struct unit *unit = i ? &loader->units.items[i - 1] : own;
         unsigned id = unit->source->trace_id;
-        if (id == FRAME_NULL_ID || !trace_ids_has(&ids, id) || trace_ids_has(&claimed, id) ||
-            (own && unit->sink != own->sink))
+        if (id == FRAME_NULL_ID || !trace_ids_has(ids, id) || (own && unit->sink != own->sink))
+            continue;
+        if (trace_ids_has(&claimed, id) && (!own || own->source->trace_id != id))
+            capture_warn(loader->capture,
+                         "several CPUs have trace ID %#x, so its data may be given to the wrong one", id);
+        if (trace_ids_has(&claimed, id))
             continue;
         trace_ids_add(&claimed, id);
         if (!add_segment(loader, part, unit, true))
             return false;
     }
-    for (unsigned id = FIRST_TRACE_ID; id <= LAST_TRACE_ID; id++) {
-        if (trace_ids_has(&ids, id) && !trace_ids_has(&claimed, id)) {
-            capture_warn(loader->capture, "trace ID %#x belongs to no CPU, so its data is skipped", id);
-            loader->capture->is_incomplete = true;
-        }
-    }
+    warn_of_strays(loader, ids, &claimed);
     return true;
 }
 
-static bool collect_parts(struct loader *loader, const struct aux_ring *ring)
+static bool add_part(struct loader *loader, const struct etm_part *part)
 {
-    struct part part = {.ring = ring};
-    if (ring->cpu < 0 &&
-        !(part.thread_stream = perf_add_stream(loader->capture, -1, ring->tid, loader->error)))
+    struct unit *own = unit_of_cpu(loader, part->ring->cpu >= 0 ? part->ring->cpu : part->stretch.cpu);
+    bool is_framed = !(part->stretch.flags & AUX_FLAG_RAW_FORMAT);
+    struct trace_ids ids = {{0}};
+    if (is_framed && own && own->source->trace_id == FRAME_NULL_ID && part->stretch.size) {
+        capture_warn(loader->capture, "CPU %d has no valid trace ID, so its data cannot be found", own->cpu);
+        loader->capture->is_incomplete = true;
+    }
+    if (!is_framed || loader->units.count == 1 || !part->stretch.size)
+        return add_segment(loader, part, own ? own : loader->units.items, is_framed);
+    return etm_part_visit(part, find_ids, &ids, loader->error) && deal_out_frames(loader, part, own, &ids);
+}
+
+static bool add_ring(struct loader *loader, const struct perf_aux *aux, const struct aux_ring *ring)
+{
+    struct capture *capture = loader->capture;
+    if (ring->cpu < 0 && !perf_add_stream(capture, -1, ring->tid, loader->error))
         return false;
-    VEC_EACH (stretch, &ring->stretches) {
-        part.stretch = *stretch;
-        /* Of a ring that overwrites itself, the record gives the end. */
-        if (ring->buffers.count && (stretch->flags & PERF_AUX_FLAG_OVERWRITE)) {
-            part.stretch.size = MIN(stretch->size, buffer_near(ring, stretch->offset - 1)->size);
-            part.stretch.offset -= part.stretch.size;
-        }
-        if ((stretch->size || (stretch->flags & PERF_AUX_FLAG_TRUNCATED)) && !VEC_PUSH(&loader->parts, part))
-            return FAIL_MEMORY(loader->error);
-    }
-    /* Buffers whose records are missing, as in a file that was cut short. */
-    uint64_t announced = part.stretch.offset + part.stretch.size;
-    VEC_EACH (buffer, &ring->buffers) {
-        uint64_t end = buffer->offset + buffer->size;
-        part.stretch.offset = MAX(announced, buffer->offset);
-        part.stretch.size = end - part.stretch.offset;
-        part.stretch.flags &= AUX_FLAG_RAW_FORMAT;
-        part.stretch.time = UINT64_MAX - 1;
-        part.stretch.cpu = part.stretch.tid = -1;
-        if (end >= part.stretch.offset + 8 && !VEC_PUSH(&loader->parts, part))
-            return FAIL_MEMORY(loader->error);
-    }
-    return true;
+    return ((ring->cpu >= 0 ||
+             map_add(&loader->thread_streams, (uint32_t)ring->tid, capture->streams.count - 1)) &&
+            etm_parts_add_ring(&loader->parts, aux, ring)) ||
+           FAIL_MEMORY(loader->error);
 }
 
 static int by_time(const void *left, const void *right)
 {
-    const struct part *a = left, *b = right;
+    const struct etm_part *a = left, *b = right;
     if (a->stretch.time != b->stretch.time)
         return COMPARE(a->stretch.time, b->stretch.time);
-    return a->ring != b->ring ? COMPARE(a->ring, b->ring) : COMPARE(a->stretch.offset, b->stretch.offset);
+    if (a->ring != b->ring)
+        return COMPARE(a->ring, b->ring);
+    return a->stretch.offset != b->stretch.offset ? COMPARE(a->stretch.offset, b->stretch.offset)
+                                                  : COMPARE(a->stretch.size, b->stretch.size);
 }
 
 static int by_cpu_and_thread(const void *left, const void *right)
@@ -254,7 +233,7 @@ bool perf_load_etm(const struct perf_file *perf, const struct perf_aux *aux, str
     VEC_EACH (unit, &loader.units)
         perf->capture->time.is_known &= unit->counts_system_time;
     VEC_EACH (ring, &aux->rings)
-        if (!collect_parts(&loader, ring))
+        if (!add_ring(&loader, aux, ring))
             return false;
     VEC_SORT(&loader.parts, by_time);
     VEC_EACH (part, &loader.parts)

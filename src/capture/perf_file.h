@@ -4,18 +4,18 @@
 #include "base/cursor.h"
 #include "capture/capture.h"
 #include "capture/perf_format.h"
+#include "capture/unpack.h"
 
 struct perf_attr {
     uint32_t type;
     uint64_t config, sample_type;
-    bool has_sample_id;
+    bool has_sample_id, excludes_kernel;
 };
 
 struct perf_record {
     uint32_t type;
     uint16_t misc;
     struct cursor body; /* valid until the next record */
-    uint64_t offset;
 
     /* From its sample_id. Without a time, `time` is the record's number. */
     int32_t pid, tid, cpu; /* or -1 */
@@ -31,12 +31,21 @@ struct perf_file {
     const struct file *file;
     VEC(struct perf_attr) attrs;
     struct map attr_of_id;
-    bool has_times;
+    bool has_times, has_monotonic_clock, samples_trace;
+    bool traces_kernel; /* once the trace's event is known */
     struct buffer features[FEATURE_COUNT];
 
     uint64_t next, end, record_count;
+    struct perf_section later; /* the records that follow those */
     struct buffer chunk;
     uint64_t chunk_offset;
+
+    struct unpacker *unpacker; /* once a compressed record is met */
+    struct buffer packed, unpacked;
+    struct cursor packed_left;
+    size_t unpacked_at;
+    struct file *unpacked_trace;
+    struct buffer split; /* the parts so far of a long record */
 };
 
 enum perf_read { PERF_READ_RECORD, PERF_READ_END, PERF_READ_FAILED };
@@ -45,8 +54,13 @@ bool perf_file_open(struct perf_file *perf, struct capture *capture, const struc
                     struct error *error);
 void perf_file_close(struct perf_file *perf);
 
-/* A file that is cut short or damaged ends early, with a warning in the capture. */
+/* Compressed and split records come as those that they hold. A file that is cut short or damaged ends early,
+ * with a warning in the capture. */
 enum perf_read perf_file_next(struct perf_file *perf, struct perf_record *record, struct error *error);
+
+bool perf_file_add_attr(struct perf_file *perf, struct cursor attr_bytes, struct cursor ids,
+                        struct error *error);
+void perf_file_warn_of_loss(struct perf_file *perf, const char *what, uint64_t offset);
 
 /* The first event of a PMU, or NULL. */
 const struct perf_attr *perf_file_attr_of_type(const struct perf_file *perf, uint64_t type);

@@ -32,7 +32,11 @@ enum perf_file_record {
     RECORD_TIME_CONV = 79,
     RECORD_FEATURE = 80,
     RECORD_COMPRESSED = 81,
-    RECORD_FIRST_PRIVATE = 32768, /* simpleperf's, whose `misc` is the high half of their size */
+    RECORD_PADDED_COMPRESSED = 83, /* begins with the size of its data */
+    RECORD_FIRST_PRIVATE = 32768,  /* simpleperf's, whose `misc` is the high half of their size */
+    RECORD_KERNEL_SYMBOLS = 32769,
+    RECORD_SPLIT = 32772,
+    RECORD_SPLIT_END = 32773,
 };
 
 enum perf_feature {
@@ -47,6 +51,11 @@ enum perf_feature {
     FEATURE_COMMAND_LINE = 11,
     FEATURE_EVENT_NAMES = 12,
     FEATURE_AUXTRACE_INDEX = 18,
+    FEATURE_COMPRESSED = 27,
+    FEATURE_FILES = 128, /* simpleperf's, from here */
+    FEATURE_META_INFO = 129,
+    FEATURE_PROTOBUF_FILES = 132,
+    FEATURE_FIRST_RECORDS = 134,
     FEATURE_WARNINGS = 200, /* ours: C strings that say what the recorder could not trace */
     FEATURE_COUNT = 256,
 };
@@ -81,6 +90,8 @@ enum pt_info_word {
     PT_INFO_FILTER_LENGTH,
     PT_INFO_WORDS,
 };
+
+enum etm_info_word { ETM_INFO_VERSION, ETM_INFO_PMU_AND_COUNT, ETM_INFO_SNAPSHOT };
 
 /* What begins each CPU's block in CoreSight's AUXTRACE_INFO. */
 #define ETM_INFO_V3_MAGIC UINT64_C(0x3030303030303030)

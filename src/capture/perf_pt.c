@@ -113,7 +113,7 @@ bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
     if (aux->info.size <= PT_INFO_PER_CPU * sizeof *info)
         return FAIL(error, "%s: the record that describes the Intel PT trace is too short", capture->path);
     memcpy(info, aux->info.bytes, MIN(sizeof info, aux->info.size));
-    const struct perf_attr *attr = perf_file_attr_of_type(perf, info[PT_INFO_PMU_TYPE]);
+    const struct perf_attr *attr = perf_aux_attr(aux, perf);
     if (!attr)
         return FAIL(error, "%s: no event belongs to the Intel PT trace, so its options are unknown",
                     capture->path);

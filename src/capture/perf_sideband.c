@@ -1,8 +1,11 @@
 #include "capture/perf_sideband.h"
 
-#include <sys/mman.h>
+#include "capture/jit.h"
+#include "capture/simpleperf.h"
+#include "code/apk.h"
 
-static const char kernel_name[] = "[kernel.kallsyms]";
+#include <fnmatch.h>
+#include <sys/mman.h>
 
 static struct sideband_event read_thread(struct perf_record *record, enum sideband_kind kind)
 {
@@ -12,12 +15,52 @@ static struct sideband_event read_thread(struct perf_record *record, enum sideba
     return event;
 }
 
-static bool add_map(struct capture *capture, struct perf_record *record, struct error *error)
+static bool is_anonymous(const char *name)
+{
+    static const char *const starts[] = {"//anon", "/anon_hugepage", "/dev/zero", "/dev/ashmem", "/memfd:",
+                                         "/SYSV",  "[anon",          "[heap]",    "[stack"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (strncmp(name, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return !name[0];
+}
+
+/* If the mapping is of a library in an APK, makes it that library's. */
+static const char *look_into_apk(struct capture *capture, const char *name, struct mapping *mapping)
+{
+    struct error ignored;
+    struct apk_entry entry;
+    AUTO(binary_close_at) struct binary *archive = finder_find_file(&capture->images.finder, name, &ignored);
+    if (!archive || !apk_entry_at(archive, mapping->offset, &entry))
+        return name;
+    mapping->offset -= entry.offset;
+    return capture_text(capture, "%s" APK_SEPARATOR "%.*s", name, (int)entry.name_length, entry.name);
+}
+
+static bool add_user_map(struct capture *capture, struct sideband_event event, const char *name,
+                         const struct build_id *build_id, struct error *error)
+{
+    bool has_no_file = is_anonymous(name) && !build_id->size;
+    if (has_no_file) {
+        name = capture_text(capture, "[anonymous memory of process %d]", event.pid);
+        event.mapping.offset = event.mapping.start;
+    } else if (fnmatch("*.apk", name, 0) == 0) {
+        name = look_into_apk(capture, name, &event.mapping);
+    } else if (strcmp(name, "[vdso]") == 0 && event.mapping.end <= BIT(32) && !capture->is_emulated) {
+        name = "[vdso32]";
+    }
+    event.mapping.image = images_intern(&capture->images, name, build_id, error);
+    if (event.mapping.image && has_no_file)
+        event.mapping.image->kind = IMAGE_ANONYMOUS;
+    return event.mapping.image && sideband_add(&capture->sideband, event, error);
+}
+
+static bool add_map(struct perf_sideband *pending, struct capture *capture, struct perf_record *record,
+                    struct error *error)
 {
     struct cursor *in = &record->body;
     unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    struct sideband_event event =
-        read_thread(record, mode == PERF_RECORD_MISC_KERNEL ? SIDEBAND_KERNEL_MAP : SIDEBAND_MAP);
+    struct sideband_event event = read_thread(record, SIDEBAND_MAP);
     uint64_t start = cursor_u64(in), size = cursor_u64(in), offset = cursor_u64(in);
     bool is_code = !(record->misc & PERF_RECORD_MISC_MMAP_DATA);
     struct build_id build_id = {0};
@@ -33,11 +76,14 @@ static bool add_map(struct capture *capture, struct perf_record *record, struct 
     const char *name = cursor_string(in);
     if (in->overrun || !is_code || mode >= PERF_RECORD_MISC_GUEST_KERNEL)
         return true;
-    if (strncmp(name, kernel_name, strlen(kernel_name)) == 0)
-        name = kernel_name;
-    event.mapping = (struct mapping){start, start + MIN(size, ~start), offset,
-                                     images_intern(&capture->images, name, &build_id, error)};
-    return event.mapping.image && sideband_add(&capture->sideband, event, error);
+    event.mapping = (struct mapping){start, start + MIN(size, ~start), offset, NULL};
+    if (mode == PERF_RECORD_MISC_KERNEL)
+        return perf_kernel_add_mapping(&pending->kernel, capture, event.mapping, name, &build_id, error);
+    if (!jit_is_dump(name))
+        return add_user_map(capture, event, name, &build_id, error);
+    return VEC_PUSH(&pending->jit_dumps,
+                    (struct mapped_dump){capture_text(capture, "%s", name), event.pid, event.time}) ||
+           FAIL_MEMORY(error);
 }
 
 static bool add_name(struct capture *capture, struct perf_record *record, struct error *error)
@@ -48,9 +94,10 @@ static bool add_name(struct capture *capture, struct perf_record *record, struct
     return sideband_add(&capture->sideband, event, error);
 }
 
-static bool add_fork(struct capture *capture, struct perf_record *record, struct error *error)
+static bool add_fork_or_exit(struct capture *capture, struct perf_record *record, struct error *error)
 {
-    struct sideband_event event = {.time = record->time, .kind = SIDEBAND_FORK};
+    struct sideband_event event = {.time = record->time,
+                                   .kind = record->type == PERF_RECORD_FORK ? SIDEBAND_FORK : SIDEBAND_EXIT};
     event.pid = (int32_t)cursor_u32(&record->body);
     cursor_u32(&record->body);
     event.tid = (int32_t)cursor_u32(&record->body);
@@ -71,16 +118,22 @@ static bool add_switch(struct capture *capture, struct perf_record *record, stru
     else if (is_out)
         return true;
     event.cpu = record->cpu;
+    event.kind = record->type == PERF_RECORD_ITRACE_START ? SIDEBAND_TRACE_START : SIDEBAND_SWITCH;
     return sideband_add(&capture->sideband, event, error);
 }
 
-bool perf_sideband_add(struct capture *capture, struct perf_record *record, struct error *error)
+bool perf_sideband_add(struct perf_sideband *pending, struct capture *capture, struct perf_record *record,
+                       struct error *error)
 {
     switch (record->type) {
     case PERF_RECORD_MMAP:
-    case PERF_RECORD_MMAP2: return add_map(capture, record, error);
+    case PERF_RECORD_MMAP2: return add_map(pending, capture, record, error);
     case PERF_RECORD_COMM: return add_name(capture, record, error);
-    case PERF_RECORD_FORK: return add_fork(capture, record, error);
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT: return add_fork_or_exit(capture, record, error);
+    case PERF_RECORD_KSYMBOL:
+    case PERF_RECORD_TEXT_POKE: return kernel_changes_add(&pending->kernel.changes, capture, record, error);
+    case RECORD_KERNEL_SYMBOLS: simpleperf_add_kernel_symbols(&pending->kernel, record->body); return true;
     case PERF_RECORD_ITRACE_START:
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE: return add_switch(capture, record, error);
@@ -92,7 +145,19 @@ bool perf_sideband_add(struct capture *capture, struct perf_record *record, stru
     }
 }
 
-void perf_sideband_apply_build_ids(const struct perf_file *perf)
+/* Where all programs have 32 bits, perf gives their vdso no name of its own. */
+static struct image *image_listed_as(struct capture *capture, const char *name, bool is_of_kernel)
+{
+    struct image *image = images_find(&capture->images, name, NULL);
+    if (!image && strcmp(name, "[vdso]") == 0)
+        return images_find(&capture->images, "[vdso32]", NULL);
+    /* With a vmlinux at hand, perf lists the kernel under that file's name. */
+    if (!image && is_of_kernel && strstr(path_file_name(name), "vmlinux"))
+        return images_find(&capture->images, KERNEL_IMAGE_NAME, NULL);
+    return image;
+}
+
+static void apply_build_ids(const struct perf_file *perf)
 {
     for (struct cursor in = perf_file_feature(perf, FEATURE_BUILD_ID); cursor_left(&in);) {
         cursor_u32(&in);
@@ -100,11 +165,33 @@ void perf_sideband_apply_build_ids(const struct perf_file *perf)
         struct cursor entry = cursor_part(&in, size - sizeof(struct perf_event_header));
         cursor_u32(&entry);
         const uint8_t *bytes = cursor_take(&entry, 24);
-        struct image *image = images_find(&perf->capture->images, cursor_string(&entry), NULL);
+        struct image *image =
+            image_listed_as(perf->capture, cursor_string(&entry),
+                            (misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL);
         if (bytes && image && !image->is_local)
             image->build_id = build_id_from(bytes, misc & MISC_BUILD_ID_SIZE ? bytes[BUILD_ID_MAX_SIZE]
                                                                              : BUILD_ID_MAX_SIZE);
         if (image && build_id_equal(&image->build_id, &(struct build_id){0}))
             image->build_id.size = 0;
     }
+}
+
+bool perf_sideband_finish(struct perf_sideband *pending, const struct perf_file *perf,
+                          const char *kcore_folder, const struct capture_options *options,
+                          struct error *error)
+{
+    if (!simpleperf_describe_files(perf, &pending->kernel, error))
+        return false;
+    apply_build_ids(perf);
+    VEC_EACH (dump, &pending->jit_dumps)
+        if (!jit_load_dump(perf->capture, dump->path, dump->pid, dump->time,
+                           perf->has_monotonic_clock && perf->has_times, error))
+            return false;
+    return perf_kernel_finish(&pending->kernel, perf, kcore_folder, options, error);
+}
+
+void perf_sideband_free(struct perf_sideband *pending)
+{
+    perf_kernel_free(&pending->kernel);
+    VEC_FREE(&pending->jit_dumps);
 }

@@ -1,10 +1,27 @@
 /* Turns a perf.data's records about threads and mappings into sideband events. */
 #pragma once
 
-#include "capture/perf_file.h"
+#include "capture/perf_kernel.h"
+
+struct mapped_dump {
+    const char *path;
+    int32_t pid;
+    uint64_t time;
+};
+
+/* What has to wait until the whole file is read. */
+struct perf_sideband {
+    struct perf_kernel kernel;
+    VEC(struct mapped_dump) jit_dumps;
+};
 
 /* Takes what concerns it from any record. */
-bool perf_sideband_add(struct capture *capture, struct perf_record *record, struct error *error);
+bool perf_sideband_add(struct perf_sideband *pending, struct capture *capture, struct perf_record *record,
+                       struct error *error);
 
-/* Gives the mappings' images the build ids that the file lists, which in pipe format come last. */
-void perf_sideband_apply_build_ids(const struct perf_file *perf);
+/* Gives the images the build ids that the file lists, and adds the code of the kernel and of JIT compilers.
+ * The capture's clock must be known by now. */
+bool perf_sideband_finish(struct perf_sideband *pending, const struct perf_file *perf,
+                          const char *kcore_folder, const struct capture_options *options,
+                          struct error *error);
+void perf_sideband_free(struct perf_sideband *pending);

@@ -1,20 +1,20 @@
 #include "capture/sideband.h"
 
+#include "base/sort.h"
+
+/* A thread still runs in the kernel after its EXIT record, but not for this many nanoseconds. */
+enum { LONGEST_DEATH = 1000000000 };
+
 bool sideband_add(struct sideband *sideband, struct sideband_event event, struct error *error)
 {
     event.order = sideband->events.count;
+    sideband->has_switches |= event.kind == SIDEBAND_SWITCH;
     return VEC_PUSH(&sideband->events, event) || FAIL_MEMORY(error);
-}
-
-static struct task_history *history_of(const struct sideband *sideband, int32_t tid)
-{
-    uint64_t number = map_get(&sideband->tid_numbers, (uint32_t)tid);
-    return number ? &sideband->tids.items[number - 1] : NULL;
 }
 
 static struct task *latest_task(const struct sideband *sideband, int32_t tid)
 {
-    struct task_history *history = history_of(sideband, tid);
+    struct task_history *history = sideband_history_of(sideband, tid);
     return history && history->tasks.count ? VEC_LAST(&history->tasks) : NULL;
 }
 
@@ -26,27 +26,8 @@ static struct task *add_task(struct sideband *sideband, struct task task)
     *number = *number ? *number : sideband->tids.count;
     struct task_history *history = &sideband->tids.items[*number - 1];
     sideband->replaces_code |= history->tasks.count && VEC_LAST(&history->tasks)->process != task.process;
+    history->exited_at = history->seen_after_exit = 0;
     return VEC_PUSH(&history->tasks, task) ? VEC_LAST(&history->tasks) : NULL;
-}
-
-static struct space *current_space(const struct process *process)
-{
-    return VEC_LAST(&process->epochs)->space;
-}
-
-/* The new space starts as a copy of `origin`, or empty. */
-static bool add_epoch(struct sideband *sideband, struct process *process, uint64_t from,
-                      const struct space *origin)
-{
-    struct error ignored;
-    struct space *space = calloc(1, sizeof *space);
-    if (!space || !VEC_PUSH(&process->epochs, (struct epoch){from, space})) {
-        free(space);
-        return false;
-    }
-    sideband->replaces_code |= process->epochs.count > 1;
-    space->beneath = &sideband->kernel;
-    return !origin || space_copy(space, origin, &ignored);
 }
 
 static struct process *add_process(struct sideband *sideband, const struct space *origin)
@@ -56,27 +37,42 @@ static struct process *add_process(struct sideband *sideband, const struct space
         free(process);
         return NULL;
     }
-    return add_epoch(sideband, process, 0, origin) ? process : NULL;
+    return process_add_epoch(process, 0, origin) ? process : NULL;
 }
 
-/* The thread that an event is about, which is made up if it began before the recording. */
-static struct task *task_for(struct sideband *sideband, int32_t pid, int32_t tid)
+/* A thread that has no FORK record. If its id was in use before, it began when it was first seen. */
+static struct task *make_up_task(struct sideband *sideband, int32_t pid, int32_t tid, uint64_t time,
+                                 const struct task *leader)
 {
-    struct task *task = latest_task(sideband, tid);
-    if (task && task->pid == pid)
-        return task;
+    const struct task_history *history = sideband_history_of(sideband, tid);
+    struct task task = {.from = !history                   ? 0
+                                : history->seen_after_exit ? history->seen_after_exit
+                                                           : time,
+                        .pid = pid,
+                        .tid = tid,
+                        .thread = ++sideband->thread_count,
+                        .name = leader ? leader->name : "",
+                        .process = leader ? leader->process : add_process(sideband, NULL)};
+    return task.process ? add_task(sideband, task) : NULL;
+}
+
+/* A leader that has exited may leave other threads running. */
+static struct task *leader_of(struct sideband *sideband, int32_t pid, uint64_t time)
+{
     struct task *leader = latest_task(sideband, pid);
-    if (!leader || leader->pid != pid) {
-        struct process *process = add_process(sideband, NULL);
-        uint64_t from = leader ? leader->from : 0;
-        leader =
-            process ? add_task(sideband, (struct task){from, pid, pid, ++sideband->thread_count, "", process})
-                    : NULL;
-    }
-    if (!leader || tid == pid)
-        return leader;
-    return add_task(sideband, (struct task){task ? task->from : 0, pid, tid, ++sideband->thread_count,
-                                            leader->name, leader->process});
+    return leader && leader->pid == pid ? leader : make_up_task(sideband, pid, pid, time, NULL);
+}
+
+/* The thread that an event is about. */
+static struct task *task_for(struct sideband *sideband, const struct sideband_event *event)
+{
+    struct task *task = latest_task(sideband, event->tid);
+    if (task && task->pid == event->pid && !sideband_history_of(sideband, event->tid)->exited_at)
+        return task;
+    if (event->tid == event->pid)
+        return make_up_task(sideband, event->pid, event->tid, event->time, NULL);
+    const struct task *leader = leader_of(sideband, event->pid, event->time);
+    return leader ? make_up_task(sideband, event->pid, event->tid, event->time, leader) : NULL;
 }
 
 static bool replay_fork(struct sideband *sideband, const struct sideband_event *event)
@@ -85,21 +81,39 @@ static bool replay_fork(struct sideband *sideband, const struct sideband_event *
     struct task task = {
         event->time, event->pid, event->tid, ++sideband->thread_count, parent ? parent->name : "", NULL};
     if (event->pid == event->tid) {
-        task.process = add_process(sideband, parent ? current_space(parent->process) : NULL);
+        task.process = add_process(sideband, parent ? process_latest_space(parent->process) : NULL);
     } else {
-        const struct task *leader = task_for(sideband, event->pid, event->pid);
+        const struct task *leader = leader_of(sideband, event->pid, event->time);
         task.process = leader ? leader->process : NULL;
     }
     return task.process && add_task(sideband, task);
 }
 
+static void note_replacement(struct sideband *sideband, const struct sideband_event *event,
+                             const struct image *image)
+{
+    if (!sideband->replacement_count++)
+        sideband->first_replacement = (struct replacement){event->pid, image};
+}
+
+/* What ran before it, if anything did, must not be taken for the new program. */
+static bool replay_exec(struct sideband *sideband, const struct sideband_event *event,
+                        const struct task *task)
+{
+    const struct space *space = process_latest_space(task->process);
+    bool starts_tracing = sideband->starts_at_exec && !sideband->exec_count++;
+    if (!space->mappings.count && !space->beneath &&
+        (starts_tracing || !task->from || task->from == event->time))
+        return true;
+    if (!starts_tracing)
+        note_replacement(sideband, event, NULL);
+    return process_add_epoch(task->process, event->time, NULL);
+}
+
 static bool replay_name(struct sideband *sideband, const struct sideband_event *event)
 {
-    struct task *task = task_for(sideband, event->pid, event->tid);
-    if (!task)
-        return false;
-    if (event->kind == SIDEBAND_EXEC && current_space(task->process)->mappings.count &&
-        !add_epoch(sideband, task->process, event->time, NULL))
+    struct task *task = task_for(sideband, event);
+    if (!task || (event->kind == SIDEBAND_EXEC && !replay_exec(sideband, event, task)))
         return false;
     if (!task->name[0] || task->from == event->time) {
         task->name = event->name;
@@ -111,17 +125,43 @@ static bool replay_name(struct sideband *sideband, const struct sideband_event *
     return add_task(sideband, renamed);
 }
 
+static struct process *owner_of_code(struct sideband *sideband, const struct sideband_event *event)
+{
+    if (event->kind == SIDEBAND_KERNEL_MAP)
+        return &sideband->kernel;
+    /* A jitdump's clock may be a little off, so its code makes up no new thread. */
+    const struct task *task = event->kind == SIDEBAND_JIT_CODE ? leader_of(sideband, event->pid, event->time)
+                                                               : task_for(sideband, event);
+    return task ? task->process : NULL;
+}
+
 static bool replay_map(struct sideband *sideband, const struct sideband_event *event)
 {
-    struct error ignored;
-    struct task *task = task_for(sideband, event->pid, event->tid);
-    if (!task)
+    struct process *process = owner_of_code(sideband, event);
+    const struct image *replaced;
+    if (!process || !process_map(process, event->time, event->mapping, &replaced))
         return false;
-    const struct epoch *epoch = VEC_LAST(&task->process->epochs);
-    if (event->time > epoch->from && space_conflicts(epoch->space, &event->mapping) &&
-        !add_epoch(sideband, task->process, event->time, epoch->space))
-        return false;
-    return space_map(current_space(task->process), event->mapping, &ignored);
+    if (replaced)
+        note_replacement(sideband, event, replaced);
+    return true;
+}
+
+static void replay_exit(struct sideband *sideband, const struct sideband_event *event)
+{
+    struct task_history *history = sideband_history_of(sideband, event->tid);
+    if (history && !history->exited_at)
+        history->exited_at = event->time;
+}
+
+static bool meet_running_thread(struct sideband *sideband, const struct sideband_event *event)
+{
+    struct task_history *history = sideband_history_of(sideband, event->tid);
+    if (history && history->exited_at) {
+        history->seen_after_exit = event->time;
+        if (event->time - history->exited_at < LONGEST_DEATH && VEC_LAST(&history->tasks)->pid == event->pid)
+            return true;
+    }
+    return event->pid < 0 || event->tid < 0 || task_for(sideband, event);
 }
 
 static bool replay_switch(struct sideband *sideband, const struct sideband_event *event)
@@ -131,21 +171,24 @@ static bool replay_switch(struct sideband *sideband, const struct sideband_event
         return false;
     *number = *number ? *number : sideband->cpus.count;
     struct cpu_history *history = &sideband->cpus.items[*number - 1];
-    if (event->pid >= 0 && event->tid >= 0 && !task_for(sideband, event->pid, event->tid))
-        return false;
     bool is_repeat = history->switches.count && VEC_LAST(&history->switches)->tid == event->tid;
-    return is_repeat || VEC_PUSH(&history->switches, (struct cpu_switch){event->time, event->tid});
+    return meet_running_thread(sideband, event) &&
+           (is_repeat || VEC_PUSH(&history->switches, (struct cpu_switch){event->time, event->tid}));
 }
 
 /* Fails only for want of memory. */
 static bool replay(struct sideband *sideband, const struct sideband_event *event)
 {
-    struct error ignored;
     switch (event->kind) {
-    case SIDEBAND_MAP: return replay_map(sideband, event);
-    case SIDEBAND_KERNEL_MAP: return space_map(&sideband->kernel, event->mapping, &ignored);
+    case SIDEBAND_MAP:
+    case SIDEBAND_KERNEL_MAP:
+    case SIDEBAND_JIT_CODE: return replay_map(sideband, event);
     case SIDEBAND_FORK: return replay_fork(sideband, event);
+    case SIDEBAND_EXIT: replay_exit(sideband, event); return true;
     case SIDEBAND_SWITCH: return replay_switch(sideband, event);
+    case SIDEBAND_TRACE_START:
+        return sideband->trusts_hints && !sideband->has_switches ? meet_running_thread(sideband, event)
+                                                                 : replay_switch(sideband, event);
     default: return replay_name(sideband, event);
     }
 }
@@ -156,28 +199,51 @@ static int by_time(const void *left, const void *right)
     return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->order, b->order);
 }
 
+static bool finish_spaces(struct sideband *sideband, struct process *process, const struct space *beneath,
+                          const struct space *overlay, struct error *error)
+{
+    sideband->replaces_code |= process->epochs.count > 1;
+    VEC_EACH (epoch, &process->epochs) {
+        if (!epoch->space->beneath)
+            epoch->space->beneath = beneath;
+        if (!space_overlay(epoch->space, overlay, error))
+            return false;
+    }
+    return true;
+}
+
 bool sideband_finish(struct sideband *sideband, const struct space *overlay, struct error *error)
 {
-    VEC_SORT(&sideband->events, by_time);
+    sideband->views = calloc(1, sizeof *sideband->views);
+    if (!sideband->views || !process_add_epoch(&sideband->kernel, 0, NULL))
+        return FAIL_MEMORY(error);
+    sort_by_leading_key(sideband->events.items, sideband->events.count, sizeof(struct sideband_event),
+                        by_time);
     VEC_EACH (event, &sideband->events)
         if (!replay(sideband, event))
             return FAIL_MEMORY(error);
     VEC_FREE(&sideband->events);
     VEC_EACH (process, &sideband->processes)
-        VEC_EACH (epoch, &(*process)->epochs)
-            if (!space_overlay(epoch->space, overlay, error))
-                return false;
-    return space_overlay(&sideband->kernel, overlay, error);
+        if (!finish_spaces(sideband, *process, sideband->kernel.epochs.items->space, overlay, error))
+            return false;
+    return finish_spaces(sideband, &sideband->kernel, NULL, overlay, error);
+}
+
+static void free_views(struct space_views *views)
+{
+    if (!views)
+        return;
+    VEC_EACH (view, &views->all)
+        free(*view);
+    VEC_FREE(&views->all);
+    map_free(&views->numbers);
+    free(views);
 }
 
 void sideband_free(struct sideband *sideband)
 {
     VEC_EACH (process, &sideband->processes) {
-        VEC_EACH (epoch, &(*process)->epochs) {
-            space_free(epoch->space);
-            free(epoch->space);
-        }
-        VEC_FREE(&(*process)->epochs);
+        process_free(*process);
         free(*process);
     }
     VEC_EACH (history, &sideband->tids)
@@ -190,35 +256,6 @@ void sideband_free(struct sideband *sideband)
     VEC_FREE(&sideband->cpus);
     map_free(&sideband->tid_numbers);
     map_free(&sideband->cpu_numbers);
-    space_free(&sideband->kernel);
-}
-
-/* Of items that begin with their time, the one in force: the first also holds before its time. */
-static const void *in_force(const void *items, size_t count, size_t size, uint64_t time,
-                            struct whereabouts *where)
-{
-    size_t next = MAX(vec_count_up_to(items, count, size, 0, time), 1);
-    const uint8_t *item = (const uint8_t *)items + (next - 1) * size;
-    if (next > 1)
-        where->from = MAX(where->from, load64(item));
-    if (next < count)
-        where->until = MIN(where->until, load64(item + size));
-    return item;
-}
-
-#define IN_FORCE(vec, time, where) \
-    ((__typeof__(&(vec)->items[0]))in_force((vec)->items, (vec)->count, sizeof *(vec)->items, time, where))
-
-struct whereabouts sideband_locate(const struct sideband *sideband, int32_t tid, int32_t cpu, uint64_t time)
-{
-    struct whereabouts where = {.space = &sideband->kernel, .until = UINT64_MAX, .tid = tid};
-    uint64_t cpu_number = tid < 0 ? map_get(&sideband->cpu_numbers, (uint32_t)cpu) : 0;
-    if (cpu_number)
-        where.tid = IN_FORCE(&sideband->cpus.items[cpu_number - 1].switches, time, &where)->tid;
-    const struct task_history *history = history_of(sideband, (int32_t)where.tid);
-    if (history) {
-        where.task = IN_FORCE(&history->tasks, time, &where);
-        where.space = IN_FORCE(&where.task->process->epochs, time, &where)->space;
-    }
-    return where;
+    process_free(&sideband->kernel);
+    free_views(sideband->views);
 }

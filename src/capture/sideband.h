@@ -1,19 +1,21 @@
 /* What the kernel said beside the trace: which thread ran when, and which code it had mapped.
  *
- * Events are collected in any order and replayed by time. A process gets a new address space only when code
- * is replaced, by exec or by a mapping over other code. A mapping at a free address joins the current space,
- * as nothing can have run there before. A capture without times uses the order of its records for time. */
+ * Events are collected in any order and replayed by time. A capture without times uses the order of its
+ * records for time. */
 #pragma once
 
-#include "code/space.h"
+#include "capture/epochs.h"
 
 enum sideband_kind {
     SIDEBAND_MAP,
     SIDEBAND_KERNEL_MAP,
+    SIDEBAND_JIT_CODE,
     SIDEBAND_NAME,
     SIDEBAND_EXEC,
     SIDEBAND_FORK,
-    SIDEBAND_SWITCH
+    SIDEBAND_EXIT,
+    SIDEBAND_SWITCH,
+    SIDEBAND_TRACE_START, /* a switch, but only a thread's first to each CPU */
 };
 
 struct sideband_event {
@@ -28,15 +30,6 @@ struct sideband_event {
     };
 };
 
-struct epoch {
-    uint64_t from;
-    struct space *space;
-};
-
-struct process {
-    VEC(struct epoch) epochs;
-};
-
 /* A thread, for as long as it keeps its name. */
 struct task {
     uint64_t from;
@@ -48,6 +41,7 @@ struct task {
 
 struct task_history {
     VEC(struct task) tasks;
+    uint64_t exited_at, seen_after_exit; /* of the last one, while replaying; or 0 */
 };
 
 struct cpu_switch {
@@ -59,9 +53,27 @@ struct cpu_history {
     VEC(struct cpu_switch) switches;
 };
 
+/* A process's space over a later epoch of the kernel. They are made as they are asked for. */
+struct space_view {
+    const struct space *origin, *kernel;
+    struct space layers[2];
+};
+
+struct space_views {
+    pthread_mutex_t lock;
+    VEC(struct space_view *) all;
+    struct map numbers;
+};
+
+struct replacement {
+    int32_t pid;               /* -1 for the kernel */
+    const struct image *image; /* whose code was replaced; NULL for an exec */
+};
+
 struct sideband {
     VEC(struct sideband_event) events;
-    struct space kernel;
+    struct process kernel;
+    struct space_views *views;
     VEC(struct process *) processes;
     VEC(struct task_history) tids;
     VEC(struct cpu_history) cpus;
@@ -69,6 +81,11 @@ struct sideband {
     uint32_t thread_count;
     bool replaces_code;   /* the space of some thread id depends on the time */
     bool has_trace_clock; /* its times can be compared with those in the trace */
+    bool has_switches;
+    bool trusts_hints;   /* threads were traced, not CPUs, so a stretch of trace is of one thread */
+    bool starts_at_exec; /* nothing before the first exec was traced */
+    uint64_t exec_count, replacement_count;
+    struct replacement first_replacement;
 };
 
 /* The answer for one time, which also holds from `from` until before `until`. */
@@ -84,6 +101,12 @@ bool sideband_add(struct sideband *sideband, struct sideband_event event, struct
 /* Replays the events. Then lays `overlay`, the code that the user gave, over every space. */
 bool sideband_finish(struct sideband *sideband, const struct space *overlay, struct error *error);
 void sideband_free(struct sideband *sideband);
+
+static inline struct task_history *sideband_history_of(const struct sideband *sideband, int32_t tid)
+{
+    uint64_t number = map_get(&sideband->tid_numbers, (uint32_t)tid);
+    return number ? &sideband->tids.items[number - 1] : NULL;
+}
 
 /* Finds a thread by its id or, if that is -1, by the CPU that it ran on. */
 struct whereabouts sideband_locate(const struct sideband *sideband, int32_t tid, int32_t cpu, uint64_t time);

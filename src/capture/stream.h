@@ -44,6 +44,7 @@ struct stream {
     const char *skip_reason; /* why it cannot be decoded, or NULL */
     int32_t cpu, tid;        /* or -1 */
     bool has_clock;
+    bool traces_threads;       /* the trace itself gives their ids */
     const struct space *space; /* NULL if the sideband says */
     VEC(struct extent) extents;
     VEC(struct segment) segments;

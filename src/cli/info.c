@@ -62,6 +62,8 @@ static void add_image(struct buffer *text, struct image *image)
     } else {
         buffer_add_text(text, ": found");
     }
+    if (binary && binary->elf && !image->is_local && !image->build_id.size)
+        buffer_add_text(text, ", with no build id to check it by");
     buffer_add_byte(text, '\n');
 }
 
@@ -85,7 +87,8 @@ static int run(const struct invocation *call, struct error *error)
     buffer_add_text(&text, capture->images.all.count ? "\nBinaries:\n"
                                                      : "\nNo binary is named; --image gives the code.\n");
     VEC_EACH (image, &capture->images.all)
-        add_image(&text, *image);
+        if (!(*image)->is_unlisted)
+            add_image(&text, *image);
     return buffer_drain(&text, STDOUT_FILENO, error) ? STATUS_OK : STATUS_FAILED;
 }
 

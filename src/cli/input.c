@@ -17,6 +17,7 @@ const struct option_spec input_option_specs[] = {
     {"binaries", 0, OPTION_LIST, AT(binaries), "DIR", "a tree in which to look for binaries"},
     {"symfs", 0, OPTION_LIST, AT(binaries), "DIR", "the same"},
     {"vmlinux", 'k', OPTION_TEXT, AT(vmlinux), "FILE", "the kernel's code"},
+    {"kallsyms", 0, OPTION_TEXT, AT(kallsyms), "FILE", "the kernel's symbols, as in /proc/kallsyms"},
     {"stream", 0, OPTION_LIST, AT(streams), "NAME", "only this stream: cpu3, tid4242, ETM_0"},
     {"pid", 0, OPTION_LIST, AT(pids), "PID,...", "only these processes"},
     {"tid", 0, OPTION_LIST, AT(tids), "TID,...", "only these threads"},
@@ -102,12 +103,13 @@ int input_open_path(struct input *input, const struct input_options *options, co
         .images = texts_of(&options->images),
         .binaries = texts_of(&options->binaries),
         .vmlinux = options->vmlinux,
+        .kallsyms = options->kallsyms,
     };
     input->capture = capture_open(path, &reading, error);
     if (!input->capture)
         return STATUS_FAILED;
     VEC_EACH (warning, &input->capture->warnings)
-        tell_user("%s: %s", path, *warning);
+        tell_user("%s: %s", input->capture->path, *warning);
     return STATUS_OK;
 }
 
@@ -139,7 +141,7 @@ static void name_missing_code(const struct images *images, const struct gap_log 
         uint64_t count = map_get(&gaps->missing_by_image, image->id);
         if (count)
             tell_user("    %s in %s: %s", number_grouped(count).text, image->name,
-                      image_binary(image) ? if_found : image->problem);
+                      image_binary(image) && !image->problem ? if_found : image->problem);
     }
     if (map_get(&gaps->missing_by_image, 0))
         tell_user("    %s at addresses where no file is known to be mapped",

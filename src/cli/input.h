@@ -9,7 +9,7 @@ struct input_options {
     const char *path;
     unsigned raw;
     bool is_framed, is_strict, avoids_simd;
-    const char *cpu_model, *filter, *vmlinux, *window;
+    const char *cpu_model, *filter, *vmlinux, *kallsyms, *window;
     word_list registers, images, binaries, streams, pids, tids, thread_names;
     uint64_t jobs, piece_size, graph_limit;
 };

@@ -34,32 +34,81 @@ static bool read_elf_headers(struct binary *binary, struct error *error)
     return true;
 }
 
-static bool map_file(struct binary *binary, struct error *error)
+static bool map_bytes(struct binary *binary, int descriptor, uint64_t size, struct error *error)
 {
-    AUTO(file_close_at) struct file *file = file_open(binary->path, error);
-    if (!file)
-        return false;
-    if (file->size == 0)
+    if (size == 0)
         return FAIL(error, "%s: the file is empty", binary->path);
     /* Writable, because libelf may convert in place; the mapping is private. */
-    void *bytes =
-        mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file->descriptor, 0);
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_NORESERVE | (descriptor < 0 ? MAP_ANONYMOUS : 0), descriptor, 0);
     if (bytes == MAP_FAILED)
         return FAIL_ERRNO(error, "%s", binary->path);
     binary->bytes = bytes;
-    binary->size = file->size;
-    return file->size < SELFMAG || memcmp(bytes, ELFMAG, SELFMAG) != 0 || read_elf_headers(binary, error);
+    binary->size = size;
+    return true;
 }
 
-struct binary *binary_open(const char *path, struct error *error)
+/* With no descriptor, the bytes are zeros. */
+static struct binary *map_binary(const char *path, int descriptor, uint64_t size, struct error *error)
 {
     struct binary *binary = calloc(1, sizeof *binary);
     if (binary)
         binary->path = strdup(path);
-    if (binary && binary->path ? map_file(binary, error) : FAIL_MEMORY(error))
+    if (binary && binary->path ? map_bytes(binary, descriptor, size, error) : FAIL_MEMORY(error))
         return binary;
     binary_close(binary);
     return NULL;
+}
+
+static struct binary *with_headers(struct binary *binary, struct error *error)
+{
+    if (!binary || binary->size < SELFMAG || memcmp(binary->bytes, ELFMAG, SELFMAG) != 0 ||
+        read_elf_headers(binary, error))
+        return binary;
+    binary_close(binary);
+    return NULL;
+}
+
+struct binary *binary_copy(const char *name, const void *bytes, uint64_t size, struct error *error)
+{
+    struct binary *binary = map_binary(name, -1, size, error);
+    if (binary)
+        memcpy((void *)binary->bytes, bytes, size);
+    return with_headers(binary, error);
+}
+
+struct binary *binary_blank(const char *name, uint64_t size, uint8_t **bytes, struct error *error)
+{
+    struct binary *binary = map_binary(name, -1, size, error);
+    *bytes = binary ? (uint8_t *)binary->bytes : NULL;
+    if (!binary || binary_number_by_offset(binary) || FAIL_MEMORY(error))
+        return binary;
+    binary_close(binary);
+    return NULL;
+}
+
+static struct binary *unpack_module(const struct file *file, struct error *error)
+{
+    size_t size;
+    elf_version(EV_CURRENT);
+    Elf *elf = dwelf_elf_begin(file->descriptor);
+    const char *bytes = elf_kind(elf) == ELF_K_ELF ? elf_rawfile(elf, &size) : NULL;
+    struct binary *binary = bytes ? binary_copy(file->path, bytes, size, error) : NULL;
+    if (!bytes)
+        error_set(error, "%s: cannot unpack the module", file->path);
+    elf_end(elf);
+    return binary;
+}
+
+struct binary *binary_open(const char *path, struct error *error)
+{
+    AUTO(file_close_at) struct file *file = file_open(path, error);
+    if (!file)
+        return NULL;
+    const char *ending = strstr(path_file_name(path), ".ko.");
+    if (ending && (!strcmp(ending, ".ko.xz") || !strcmp(ending, ".ko.gz") || !strcmp(ending, ".ko.zst")))
+        return unpack_module(file, error);
+    return with_headers(map_binary(path, file->descriptor, file->size, error), error);
 }
 
 void binary_close(struct binary *binary)
@@ -72,6 +121,12 @@ void binary_close(struct binary *binary)
     VEC_FREE(&binary->segments);
     free(binary->path);
     free(binary);
+}
+
+bool binary_number_by_offset(struct binary *binary)
+{
+    return binary->elf || binary->segments.count ||
+           VEC_PUSH(&binary->segments, (struct binary_segment){.size = binary->size, .executable = true});
 }
 
 bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address)
@@ -157,6 +212,12 @@ bool binary_has_code(const struct binary *binary)
 {
     GElf_Shdr text;
     return !binary_section(binary, ".text", &text) || text.sh_type != SHT_NOBITS;
+}
+
+bool binary_has_symbol_table(const struct binary *binary)
+{
+    GElf_Shdr table;
+    return binary_section(binary, ".symtab", &table);
 }
 
 bool binary_has_dwarf(const struct binary *binary)

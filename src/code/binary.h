@@ -22,8 +22,23 @@ struct binary {
     VEC(struct binary_segment) segments; /* the loaded ones, as far as they are in the file */
 };
 
+/* A compressed kernel module is unpacked. */
 struct binary *binary_open(const char *path, struct error *error);
+
+/* These are held in memory, and `name` stands for their path. A blank one is zeros, for the caller to fill.
+ */
+struct binary *binary_copy(const char *name, const void *bytes, uint64_t size, struct error *error);
+struct binary *binary_blank(const char *name, uint64_t size, uint8_t **bytes, struct error *error);
+
 void binary_close(struct binary *binary);
+
+static inline void binary_close_at(struct binary **binary)
+{
+    binary_close(*binary);
+}
+
+/* Gives a file that is not ELF its offsets for addresses. */
+bool binary_number_by_offset(struct binary *binary);
 
 /* The address that the ELF file gives to the byte at `offset`. */
 bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
@@ -42,4 +57,5 @@ Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr
 
 /* False for a separate debug file, whose code sections are empty. */
 bool binary_has_code(const struct binary *binary);
+bool binary_has_symbol_table(const struct binary *binary);
 bool binary_has_dwarf(const struct binary *binary);

@@ -22,6 +22,13 @@ static inline struct build_id build_id_from(const void *bytes, size_t size)
     return id;
 }
 
+/* Without the zeros that pad an id of 8 or 16 bytes in files that do not give its size. */
+static inline struct build_id build_id_unpadded(const struct build_id *id)
+{
+    size_t size = load32(id->bytes + 16) ? BUILD_ID_MAX_SIZE : load64(id->bytes + 8) ? 16 : 8;
+    return build_id_from(id->bytes, MIN(id->size, size));
+}
+
 static inline bool build_id_equal(const struct build_id *a, const struct build_id *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;

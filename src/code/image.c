@@ -3,6 +3,7 @@
 static void image_free(struct image *image)
 {
     symbols_free(&image->symbols);
+    names_free(&image->names);
     binary_close(image->binary);
     pthread_mutex_destroy(&image->lock);
     free(image->problem);
@@ -83,6 +84,7 @@ void images_free(struct images *images)
         image_free(*image);
     VEC_FREE(&images->all);
     map_free(&images->by_name);
+    map_free(&images->kernel_addresses);
     finder_free(&images->finder);
 }
 
@@ -97,12 +99,29 @@ static void run_once(struct image *image, atomic_bool *done, void (*load)(struct
     pthread_mutex_unlock(&image->lock);
 }
 
+static void link_module(struct image *image, struct error *error)
+{
+    AUTO(binary_close_at) struct binary *object = image->binary;
+    size_t unresolved = 0;
+    image->binary = module_link(object, image->module, &image->images->kernel_addresses, &image->names,
+                                &unresolved, error);
+    if (unresolved)
+        image->problem = strdup(
+            "the targets of some of its branches are unknown; give --kallsyms, or record with --kcore");
+}
+
 static void load_binary(struct image *image)
 {
     struct error error;
+    if (image->kind == IMAGE_ANONYMOUS) {
+        image->problem = strdup("no file holds it; a jitdump would, or a memory dump given with --image");
+        return;
+    }
     image->binary = image->is_local
                         ? binary_open(image->name, &error)
                         : finder_find(&image->images->finder, image->name, &image->build_id, &error);
+    if (image->binary && image->kind == IMAGE_MODULE)
+        link_module(image, &error);
     if (!image->binary)
         image->problem = strdup(error.message);
 }
@@ -124,24 +143,33 @@ void image_set_binary(struct image *image, struct binary *binary, const char *pr
     image->tried_symbols = false;
 }
 
+bool image_add_name(struct image *image, uint64_t offset, uint64_t size, const char *text, size_t length)
+{
+    return (!image->binary || binary_number_by_offset(image->binary)) &&
+           names_add(&image->names, offset, size, text, length);
+}
+
 static void load_symbols(struct image *image)
 {
-    struct binary *debug = finder_find_debug_file(&image->images->finder, image->binary);
-    symbols_load(&image->symbols, image->binary, debug);
+    const struct binary *binary = image->binary ? image->binary : &(struct binary){0};
+    struct binary *debug = binary->elf ? finder_find_debug_file(&image->images->finder, binary) : NULL;
+    if (!debug && !binary_has_symbol_table(binary))
+        names_to_symbols(&image->names, binary, &image->symbols);
+    symbols_load(&image->symbols, binary, debug);
     binary_close(debug);
 }
 
 const struct symbols *image_symbols(struct image *image)
 {
-    if (image_binary(image))
-        run_once(image, &image->tried_symbols, load_symbols);
+    image_binary(image);
+    run_once(image, &image->tried_symbols, load_symbols);
     return &image->symbols;
 }
 
 const struct symbol *image_symbol_at(struct image *image, uint64_t offset, uint64_t *within)
 {
-    uint64_t address;
-    if (!image_binary(image) || !binary_address_of(image->binary, offset, &address))
+    uint64_t address = offset;
+    if (image_binary(image) && !binary_address_of(image->binary, offset, &address))
         return NULL;
     const struct symbol *symbol = symbols_find(image_symbols(image), address);
     if (symbol)

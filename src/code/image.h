@@ -6,6 +6,8 @@
 #include "base/map.h"
 #include "code/binary.h"
 #include "code/finder.h"
+#include "code/module.h"
+#include "code/names.h"
 #include "code/symbols.h"
 
 #include <pthread.h>
@@ -13,17 +15,29 @@
 
 enum { MAX_IMAGES = 0xfffe };
 
+enum image_kind {
+    IMAGE_FILE,
+    IMAGE_ANONYMOUS, /* memory that no file backs; its offsets are its addresses */
+    IMAGE_JIT,       /* a jitdump, which tells what was in such memory */
+    IMAGE_MODULE,
+    IMAGE_KERNEL_MADE, /* a trampoline, say, or a BPF program */
+};
+
 struct image {
     uint32_t id;              /* from 1, in order of addition */
     char *name;               /* as the capture spells it */
     struct build_id build_id; /* as the capture gives it */
     bool is_local;            /* `name` is a path on this machine, and is not searched for */
+    bool is_unlisted;         /* users need not supply it */
+    enum image_kind kind;
+    struct module_place module;
+    struct names names;
     struct images *images;
 
     pthread_mutex_t lock;
     atomic_bool tried_binary, tried_symbols;
     struct binary *binary;
-    char *problem; /* why there is no binary */
+    char *problem; /* why there is no binary, or why it lacks some code */
     struct symbols symbols;
 };
 
@@ -32,6 +46,7 @@ struct images {
     VEC(struct image *) all;
     struct map by_name;
     struct finder finder;
+    struct map kernel_addresses; /* by map_key_of_string, for linking modules */
 };
 
 /* The image with that name and build id (which may be NULL), added if it is new. */
@@ -55,7 +70,10 @@ const struct binary *image_binary(struct image *image);
 /* Gives an image the file that it takes over, or NULL and why, in place of a search. For one thread only. */
 void image_set_binary(struct image *image, struct binary *binary, const char *problem);
 
-/* Its functions, read on first use. There are none if it has no binary. */
+/* Names a range of offsets, for want of a symbol table. Only before decoding; false if memory ran out. */
+bool image_add_name(struct image *image, uint64_t offset, uint64_t size, const char *text, size_t length);
+
+/* By the addresses of its binary or, if that is missing, by offset. */
 const struct symbols *image_symbols(struct image *image);
 
 /* The symbol that covers a file offset, or NULL; `within` gets the distance from its start. */

@@ -8,11 +8,6 @@ static size_t first_after(const struct space *space, uint64_t address)
     return VEC_COUNT_UP_TO(&space->mappings, end, address);
 }
 
-static bool same_code(const struct mapping *a, const struct mapping *b)
-{
-    return a->image == b->image && mapping_offset_of(a, b->start) == b->offset;
-}
-
 bool space_map(struct space *space, struct mapping mapping, struct error *error)
 {
     if (mapping.start >= mapping.end)
@@ -76,16 +71,6 @@ bool space_overlay(struct space *space, const struct space *overlay, struct erro
     return true;
 }
 
-bool space_conflicts(const struct space *space, const struct mapping *mapping)
-{
-    const struct mapping *all = space->mappings.items;
-    for (size_t i = first_after(space, mapping->start);
-         i < space->mappings.count && all[i].start < mapping->end; i++)
-        if (!same_code(&all[i], mapping))
-            return true;
-    return false;
-}
-
 bool space_copy(struct space *copy, const struct space *space, struct error *error)
 {
     *copy = (struct space){.beneath = space->beneath};
@@ -117,6 +102,17 @@ bool space_find(const struct space *space, uint64_t address, struct mapping *map
             start = MAX(start, space->mappings.items[next - 1].end);
     }
     return false;
+}
+
+bool space_next(const struct space *space, uint64_t address, struct mapping *mapping)
+{
+    uint64_t first = UINT64_MAX;
+    for (const struct space *layer = space; layer; layer = layer->beneath) {
+        size_t next = first_after(layer, address);
+        if (next < layer->mappings.count)
+            first = MIN(first, MAX(address, layer->mappings.items[next].start));
+    }
+    return space_find(space, first, mapping);
 }
 
 const uint8_t *mapping_code(const struct mapping *mapping, uint64_t address, uint64_t *size)

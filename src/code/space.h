@@ -25,14 +25,14 @@ bool space_map_file(struct space *space, struct image *image, const uint64_t *ad
 /* Lays all of another space's own mappings over this one. */
 bool space_overlay(struct space *space, const struct space *overlay, struct error *error);
 
-/* Whether the mapping would put other code at an address that this space itself maps. */
-bool space_conflicts(const struct space *space, const struct mapping *mapping);
-
 bool space_copy(struct space *copy, const struct space *space, struct error *error);
 void space_free(struct space *space);
 
 /* The mapping at an address, cut to the part of it that shows; false if there is none. */
 bool space_find(const struct space *space, uint64_t address, struct mapping *mapping);
+
+/* The same, or else the first mapping after the address. */
+bool space_next(const struct space *space, uint64_t address, struct mapping *mapping);
 
 /* Copies up to `size` bytes, across mappings, and returns how many there were. */
 size_t space_read(const struct space *space, uint64_t address, uint8_t *bytes, size_t size);
@@ -45,6 +45,19 @@ static inline bool mapping_holds(const struct mapping *mapping, uint64_t address
 static inline uint64_t mapping_offset_of(const struct mapping *mapping, uint64_t address)
 {
     return mapping->offset + (address - mapping->start);
+}
+
+static inline struct mapping mapping_part(const struct mapping *mapping, uint64_t start, uint64_t end)
+{
+    return (struct mapping){start, end, mapping_offset_of(mapping, start), mapping->image};
+}
+
+/* Names code from an address that the mapping holds, as image_add_name does. */
+static inline bool mapping_add_name(const struct mapping *mapping, uint64_t address, uint64_t size,
+                                    const char *text, size_t length)
+{
+    return image_add_name(mapping->image, mapping_offset_of(mapping, address),
+                          MIN(size, mapping->end - address), text, length);
 }
 
 /* The code from an address to the end of its mapping or file. `size` gets 0 if the file is missing. */

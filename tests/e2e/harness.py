@@ -12,6 +12,9 @@ UNSPOOL = BUILD / "unspool"
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
 
+# No test may reach a server that it did not start.
+os.environ.pop("DEBUGINFOD_URLS", None)
+
 needs_shared = unittest.skipUnless(SHARED.is_dir(), "../shared is absent")
 
 

@@ -1,0 +1,183 @@
+#include "capture/jit.h"
+
+#include "capture/text_lines.h"
+
+#include <stdio.h>
+
+enum { DUMP_MAGIC = 0x4a695444, DUMP_HEADER_SIZE = 40, DUMP_FLAGS_AT = 32, DUMP_HAS_TICKS = 1 };
+enum { DUMP_CODE_LOAD, DUMP_CODE_MOVE, DUMP_RECORD_HEADER_SIZE = 16 };
+
+struct dump {
+    struct capture *capture;
+    struct image *image;
+    int32_t pid;
+    uint64_t mapped_at;
+    bool has_ticks, has_usable_clock;
+    struct map offsets; /* of each function's code, by its index */
+    struct space loaded;
+    bool reuses_addresses;
+};
+
+static void dump_free(struct dump *dump)
+{
+    map_free(&dump->offsets);
+    space_free(&dump->loaded);
+}
+
+bool jit_is_dump(const char *path)
+{
+    int length = 0;
+    const char *name = path_file_name(path);
+    return sscanf(name, "jit-%*[0-9].dump%n", &length) == 0 && length && !name[length];
+}
+
+static bool add_code(struct dump *dump, uint64_t stamp, uint64_t address, uint64_t size, uint64_t offset,
+                     struct error *error)
+{
+    struct mapping mapping = {address, address + MIN(size, ~address), offset, dump->image}, old;
+    uint64_t time = !dump->has_usable_clock ? 0
+                    : dump->has_ticks       ? time_from_ticks(&dump->capture->time, stamp)
+                                            : stamp;
+    if (!dump->has_usable_clock) {
+        dump->reuses_addresses |= space_next(&dump->loaded, address, &old) && old.start < mapping.end;
+        if (!space_map(&dump->loaded, mapping, error))
+            return false;
+    }
+    struct sideband_event event = {
+        .time = MAX(time, dump->mapped_at), .kind = SIDEBAND_JIT_CODE, .pid = dump->pid, .mapping = mapping};
+    return sideband_add(&dump->capture->sideband, event, error);
+}
+
+static bool read_load(struct dump *dump, uint64_t stamp, struct cursor in, struct error *error)
+{
+    cursor_take(&in, 16); /* the process, the thread and an address for debuggers */
+    uint64_t address = cursor_u64(&in), size = cursor_u64(&in), index = cursor_u64(&in);
+    const char *name = cursor_string(&in);
+    if (in.overrun || size > cursor_left(&in))
+        return true;
+    uint64_t offset = (uint64_t)(in.at - dump->image->binary->bytes),
+             *known = map_at(&dump->offsets, index & INT64_MAX);
+    if (!known || !image_add_name(dump->image, offset, size, name, strlen(name)))
+        return FAIL_MEMORY(error);
+    *known = offset;
+    return add_code(dump, stamp, address, size, offset, error);
+}
+
+static bool read_move(struct dump *dump, uint64_t stamp, struct cursor in, struct error *error)
+{
+    cursor_take(&in, 24); /* as in a load, and the old address */
+    uint64_t address = cursor_u64(&in), size = cursor_u64(&in);
+    uint64_t offset = map_get(&dump->offsets, cursor_u64(&in) & INT64_MAX);
+    return in.overrun || !offset || add_code(dump, stamp, address, size, offset, error);
+}
+
+static bool read_records(struct dump *dump, struct cursor in, struct error *error)
+{
+    while (cursor_left(&in)) {
+        uint32_t type = cursor_u32(&in), size = cursor_u32(&in);
+        uint64_t stamp = cursor_u64(&in);
+        struct cursor body = cursor_part(&in, (uint64_t)size - DUMP_RECORD_HEADER_SIZE);
+        if (in.overrun)
+            capture_warn(dump->capture, "%s is cut short, so its last code is missing",
+                         dump->image->binary->path);
+        else if (type <= DUMP_CODE_MOVE &&
+                 !(type == DUMP_CODE_LOAD ? read_load : read_move)(dump, stamp, body, error))
+            return false;
+    }
+    if (dump->reuses_addresses)
+        capture_warn(
+            dump->capture,
+            "%s puts new code at used addresses, but its clock is not the trace's, so the last code is "
+            "taken for all; run the JIT compiler with JITDUMP_USE_ARCH_TIMESTAMP=1",
+            dump->image->name);
+    return true;
+}
+
+bool jit_load_dump(struct capture *capture, const char *path, int32_t pid, uint64_t time,
+                   bool has_monotonic_clock, struct error *error)
+{
+    struct error problem;
+    AUTO(dump_free) struct dump dump = {.capture = capture, .pid = pid, .mapped_at = time};
+    if (images_find(&capture->images, path, NULL))
+        return true;
+    if (!(dump.image = images_intern(&capture->images, path, NULL, error)))
+        return false;
+    struct binary *file = finder_find_file(&capture->images.finder, path, &problem);
+    if (file && (file->size < DUMP_HEADER_SIZE || load32(file->bytes) != DUMP_MAGIC)) {
+        error_set(&problem, "%s is no jitdump", file->path);
+        binary_close(file);
+        file = NULL;
+    }
+    dump.image->kind = IMAGE_JIT;
+    image_set_binary(dump.image, file, problem.message);
+    if (!file) {
+        capture_warn(capture, "the code that process %d compiled is missing: %s: %s", pid, path,
+                     problem.message);
+        return true;
+    }
+    struct cursor in = cursor_over(file->bytes, file->size);
+    cursor_take(&in, MAX(load32(file->bytes + 8), DUMP_HEADER_SIZE));
+    dump.has_ticks = load64(file->bytes + DUMP_FLAGS_AT) & DUMP_HAS_TICKS;
+    dump.has_usable_clock = dump.has_ticks ? capture->sideband.has_trace_clock : has_monotonic_clock;
+    return read_records(&dump, in, error);
+}
+
+/* Code in anonymous memory may also have come with --image, or from the emulator. */
+static bool takes_names(const struct image *image)
+{
+    const struct binary *binary = image->binary;
+    return image->kind == IMAGE_ANONYMOUS ||
+           (image->kind == IMAGE_FILE && binary && (!binary->elf || binary->header.e_type == ET_CORE));
+}
+
+static bool name_range(const struct space *space, uint64_t start, uint64_t size, struct cursor name)
+{
+    struct mapping mapping = {.end = start};
+    while (space_next(space, mapping.end, &mapping) && MAX(mapping.start, start) - start < size) {
+        uint64_t from = MAX(mapping.start, start);
+        if (takes_names(mapping.image) && !mapping_add_name(&mapping, from, size - (from - start),
+                                                            (const char *)name.at, cursor_left(&name)))
+            return false;
+    }
+    return true;
+}
+
+static bool runs_anonymous_code(const struct space *space, const struct space *kernel)
+{
+    for (; space != kernel; space = space->beneath)
+        VEC_EACH (mapping, &space->mappings)
+            if (takes_names(mapping->image))
+                return true;
+    return false;
+}
+
+static bool load_names_of(struct capture *capture, const struct task *leader)
+{
+    const struct space *space = process_latest_space(leader->process);
+    char path[32];
+    struct error ignored;
+    if (!runs_anonymous_code(space, capture->sideband.kernel.epochs.items->space))
+        return true;
+    snprintf(path, sizeof path, "/tmp/perf-%d.map", leader->pid);
+    AUTO(binary_close_at) struct binary *file = finder_find_file(&capture->images.finder, path, &ignored);
+    if (!file)
+        return true;
+    capture_add_fact(capture, "JIT names", file->path);
+    for (struct cursor in = text_over(file->bytes, file->size), line; text_next_line(&in, &line);) {
+        uint64_t start, size;
+        if (text_next_hex(&line, &start) && text_next_hex(&line, &size) &&
+            !name_range(space, start, size, line))
+            return false;
+    }
+    return true;
+}
+
+bool jit_load_names(struct capture *capture, struct error *error)
+{
+    VEC_EACH (history, &capture->sideband.tids) {
+        const struct task *task = VEC_LAST(&history->tasks);
+        if (task->pid == task->tid && !load_names_of(capture, task))
+            return FAIL_MEMORY(error);
+    }
+    return true;
+}

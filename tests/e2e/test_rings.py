@@ -1,0 +1,162 @@
+"""How the trace lies in a perf.data: snapshots, losses, and CoreSight's headers, trace IDs and formats."""
+from harness import TestCase, stats, unspool
+from perf_data import (HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit, etm_visit, frames, names,
+                       pt_visit, words)
+
+RING_SIZE = 512
+CONTEXT_IDS, TIMESTAMPS = 1 << 6, 1 << 11
+
+
+class PtSnapshots(TestCase):
+    """Visit n has the time n, and the ring holds 10.7 of them."""
+
+    VISIT_SIZE = 48
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.code = Code(cls.folder, "alpha")
+
+    def visits_after(self, *heads, growing=False):
+        """Takes a snapshot as perf does when the trace has reached each of the sizes."""
+        trace = b"".join(pt_visit(self.code.start, n).ljust(self.VISIT_SIZE, b"\0") for n in range(1, 100))
+        data, old = PerfData(snapshot=True), 0
+        data.map(7, self.code)
+        for head in heads:
+            start = head - RING_SIZE if head >= RING_SIZE else old
+            data.stretch(head % RING_SIZE, 0, OVERWRITE, 7)
+            data.buffer(trace[start:head], start if growing else start % RING_SIZE, tid=7)
+            old = head
+        capture = data.write(self.folder)
+        rows, said = decode(capture, fields="time,sym")
+        visits = [int(row.split()[0][2:]) for row in rows[::4]]
+        self.assertEqual([row.split()[1] for row in rows], self.code.names * len(visits))
+        return visits, "trace was lost" in said
+
+    def test_one_that_has_not_wrapped(self):
+        self.assertEqual(self.visits_after(240), ([1, 2, 3, 4, 5], False))
+
+    def test_one_that_has_wrapped_begins_at_its_first_sync_point(self):
+        self.assertEqual(self.visits_after(960), (list(range(11, 21)), False))
+
+    def test_overlapping_ones_give_each_instruction_once(self):
+        for growing in (False, True):
+            self.assertEqual(self.visits_after(960, 1200, 1200, 1680, growing=growing), (list(range(11, 36)), False))
+
+    def test_overlaps_that_begin_before_the_wrap_and_within_packets(self):
+        self.assertEqual(self.visits_after(123, 301, 750, 1200), (list(range(1, 26)), False))
+
+    def test_distant_ones_have_a_gap_between(self):
+        self.assertEqual(self.visits_after(960, 2400), ([*range(11, 21), *range(41, 51)], True))
+        self.assertEqual(self.visits_after(960, 960 + 3 * RING_SIZE), ([*range(11, 21), *range(43, 53)], True))
+
+
+class CoreSight(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.code = Code(cls.folder, "alpha", "aarch64")
+
+    def make(self, units, **options):
+        data = PerfData(units, **options)
+        data.map(7, self.code)
+        return data
+
+    def visit(self, count, **options):
+        """Runs the first `count` instructions."""
+        return etm_visit(self.code.start, tid=7, size=4 * count, **options)
+
+    def counts(self, data):
+        result = stats(data.write(self.folder))
+        self.assertEqual(result["gaps"], 0)
+        return {stream["name"]: stream["instructions"] for stream in result["streams"]}
+
+    def test_header_versions_with_legacy_ids_and_a_shared_sink(self):
+        for version in (0, 1, 2):
+            data = self.make([etm_unit(cpu, config=CONTEXT_IDS, version=version) for cpu in (1, 5, 47)], version=version)
+            data.trace(frames((0x12, self.visit(1)), (0x6E, self.visit(3)), (0x1A, self.visit(2))), cpu=5)
+            self.assertEqual(self.counts(data), {"cpu1": 1, "cpu5": 2, "cpu47": 3})
+        self.assertIn("has version 3", unspool("stats", self.make([etm_unit(0)], version=3).write(self.folder), status=1).stderr)
+
+    def test_legacy_ids_past_cpu_47(self):
+        data = self.make([etm_unit(cpu, 0x10 + 2 * (cpu % 48), CONTEXT_IDS) for cpu in (0, 48)])
+        data.trace(frames((0x10, self.visit(1))), cpu=0)
+        data.trace(frames((0x10, self.visit(2))), cpu=48)
+        self.assertEqual(self.counts(data), {"cpu0": 1, "cpu48": 2})
+
+        data = self.make([etm_unit(cpu, config=CONTEXT_IDS) for cpu in (0, 48, 56)])
+        data.trace(frames((0x70, self.visit(2))), cpu=48)
+        data.trace(frames((0, self.visit(1))), cpu=56)
+        rows, said = decode(data.write(self.folder), "--strict", fields="stream", status=3)
+        self.assertEqual(rows, ["cpu48"] * 2)
+        self.assertIn("CPU 56 has no valid trace ID", said)
+
+    def test_hardware_ids_that_are_global(self):
+        data = self.make([etm_unit(cpu, 1 << 31 | 0x10 + 2 * cpu, CONTEXT_IDS) for cpu in (0, 1)], version=2)
+        data.trace(frames((0x12, self.visit(1)), (0x10, self.visit(2))), cpu=0)
+        data.add(HW_ID, words(0x12), cpu=0)
+        data.add(HW_ID, words(0x10), cpu=1)
+        self.assertEqual(self.counts(data), {"cpu0": 1, "cpu1": 2})
+
+    def test_hardware_ids_that_are_by_sink(self):
+        data = self.make([etm_unit(cpu, config=CONTEXT_IDS) for cpu in range(4)], version=2)
+        for cpu in range(4):
+            data.add(HW_ID, words(1 << 56 | (0xA + cpu // 2) << 8 | 1 + cpu % 2), cpu=cpu)
+        data.trace(frames((1, self.visit(1)), (2, self.visit(2))), cpu=0)
+        data.trace(frames((1, self.visit(3)), (2, self.visit(4))), cpu=3)
+        self.assertEqual(self.counts(data), {"cpu0": 1, "cpu1": 2, "cpu2": 3, "cpu3": 4})
+
+    def test_an_id_of_no_cpu_is_named(self):
+        data = self.make([etm_unit(cpu, config=CONTEXT_IDS) for cpu in (0, 1)])
+        data.trace(frames((0x10, self.visit(1)), (0x33, self.visit(2))), cpu=0)
+        self.assertIn("trace ID 0x33 belongs to no CPU", decode(data.write(self.folder))[1])
+
+    def test_raw_data_from_trbe(self):
+        data = self.make([etm_unit(cpu, config=CONTEXT_IDS, ete=True) for cpu in (0, 3)], version=2)
+        for cpu, count in ((0, 1), (3, 2), (0, 3)):
+            data.trace(self.visit(count), cpu=cpu, flags=RAW)
+        self.assertEqual(self.counts(data), {"cpu0": 4, "cpu3": 2})
+
+    def timed_visits(self, count):
+        """Each takes 64 bytes of frames."""
+        return b"".join(frames((0x10, self.visit(1, time=n).ljust(56, SAME_CONTEXT))) for n in range(1, count + 1))
+
+    def times(self, data):
+        rows, said = decode(data.write(self.folder), fields="time")
+        return [int(row[2:]) for row in rows], said.count("trace was lost")
+
+    def test_snapshots(self):
+        """The ring holds 8 visits, and a stretch 3. Older kernels give only places in the ring."""
+        trace = self.timed_visits(40)
+        for heads, expected in (([12], ([*range(5, 13)], 0)), ([12, 15], ([*range(5, 16)], 0)),
+                                ([12, 30], ([*range(5, 13), *range(23, 31)], 1))):
+            for growing in (True, False):
+                data = self.make([etm_unit(0, config=CONTEXT_IDS | TIMESTAMPS)], snapshot=True)
+                for end in range(3, heads[-1] + 1, 3) if growing else ():
+                    data.stretch(64 * end, 64 * 3, OVERWRITE, time=end)
+                for head in heads:
+                    start = 64 * head - RING_SIZE
+                    data.buffer(trace[start:64 * head], start if growing else start % RING_SIZE, cpu=0)
+                self.assertEqual(self.times(data), expected, (heads, growing))
+
+    def test_what_remains_of_a_stretch_is_used(self):
+        data = self.make([etm_unit(0, config=CONTEXT_IDS | TIMESTAMPS)])
+        trace = self.timed_visits(4)
+        data.stretch(0, len(trace))
+        data.buffer(trace[64:128], 64, cpu=0)
+        data.buffer(trace[192:], 192, cpu=0)
+        self.assertEqual(self.times(data), ([2, 4], 1))
+        self.assertEqual(stats(data.write(self.folder))["gaps"], 2)
+
+    def test_trace_whose_records_were_lost_is_used(self):
+        data = self.make([etm_unit(0, config=CONTEXT_IDS | TIMESTAMPS)])
+        data.add(LOST, words(1, 1))
+        data.stretch(64, 64, TRUNCATED)
+        data.buffer(self.timed_visits(3), 0, cpu=0)
+        self.assertEqual(self.times(data), ([1, 2, 3], 1))
+
+    def test_a_thread_s_ring_follows_it_over_cpus(self):
+        data = self.make([etm_unit(0), etm_unit(1)])
+        data.trace(frames((0x10, self.visit(4))), tid=7)
+        data.trace(frames((0x12, self.visit(4))), tid=7)
+        self.assertEqual(names(data.write(self.folder), fields="stream,sym"), [f"tid7 {name}" for name in self.code.names * 2])
