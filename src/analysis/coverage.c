@@ -29,11 +29,6 @@ struct file_coverage *coverage_file(struct coverage *coverage, const char *path)
 
 bool coverage_add_function(struct file_coverage *file, const char *name, uint32_t line, uint64_t count)
 {
-    struct function_coverage *last = file->functions.count ? VEC_LAST(&file->functions) : NULL;
-    if (last && last->line == line && strcmp(last->name, name) == 0) {
-        last->count += count;
-        return true;
-    }
     char *copy = VEC_RESERVE(&file->functions, 1) ? strdup(name) : NULL;
     return copy && VEC_PUSH(&file->functions, (struct function_coverage){copy, line, count});
 }

@@ -1,0 +1,202 @@
+#include "pmu/core.h"
+
+#include "base/number.h"
+#include "base/spelling.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+enum {
+    FIRST_RECOMMENDED_CODE = 0x40,
+    FIRST_EXTENDED_CODE = 0x4000,
+    ADVERTISED_CODES = 0x40,
+    LARGEST_ID = 0xfffff
+};
+
+struct core_event *core_find_event(const struct core *core, const char *name)
+{
+    VEC_EACH (event, &core->events)
+        if (strcasecmp(event->name, name) == 0 || (event->alias && strcasecmp(event->alias, name) == 0))
+            return event;
+    return NULL;
+}
+
+struct core_event *core_find_code(const struct core *core, uint64_t code)
+{
+    VEC_EACH (event, &core->events)
+        if (event->code == code)
+            return event;
+    return NULL;
+}
+
+static struct core_event *append(struct core *core, const char *name, size_t length, uint32_t code)
+{
+    char *copy = VEC_RESERVE(&core->events, 1) ? strndup(name, length) : NULL;
+    return copy && VEC_PUSH(&core->events, (struct core_event){.name = copy, .code = code})
+               ? VEC_LAST(&core->events)
+               : NULL;
+}
+
+static struct core_event *describe(struct core_event *event, const char *description)
+{
+    return !event || event->description || !description || (event->description = strdup(description)) ? event
+                                                                                                      : NULL;
+}
+
+struct core_event *core_add_event(struct core *core, const char *name, uint32_t code, const char *description)
+{
+    char raw_name[16];
+    snprintf(raw_name, sizeof raw_name, "r%02x", code);
+    struct core_event *event = name ? core_find_event(core, name) : core_find_code(core, code);
+    if (event && event->code != code) {
+        free(event->description);
+        *event = (struct core_event){.name = event->name, .code = code};
+    }
+    return describe(event ? event : append(core, name ? name : raw_name, SIZE_MAX, code), description);
+}
+
+static int by_code_and_name(const void *left, const void *right)
+{
+    const struct core_event *a = left, *b = right;
+    return a->code != b->code ? COMPARE(a->code, b->code) : strcmp(a->name, b->name);
+}
+
+void core_sort_events(struct core *core)
+{
+    VEC_SORT(&core->events, by_code_and_name);
+}
+
+bool core_disowns(const struct core *core, uint64_t code)
+{
+    const struct core_event *event = core_find_code(core, code);
+    return core->advertises_events && (code & ~(uint64_t)FIRST_EXTENDED_CODE) < ADVERTISED_CODES &&
+           !(event && event->is_advertised);
+}
+
+static const struct arm_common_event *common_event(const struct arm_model *model, uint32_t code)
+{
+    if (model->version == ARM_PMU_V6 || (model->version == ARM_PMU_V1 && code >= FIRST_RECOMMENDED_CODE))
+        return NULL;
+    for (size_t i = 0; i < arm_common_event_count; i++)
+        if (arm_common_events[i].code == code)
+            return &arm_common_events[i];
+    return NULL;
+}
+
+struct list_item {
+    uint32_t first, last;
+    const char *name; /* up to a space; or NULL */
+};
+
+static bool read_item(const char **list, struct list_item *item)
+{
+    if (!*list || !**list)
+        return false;
+    char *end;
+    item->first = (uint32_t)strtoul(*list, &end, 16);
+    item->last = *end == '-' ? (uint32_t)strtoul(end + 1, &end, 16) : item->first;
+    item->name = *end == '=' ? end + 1 : NULL;
+    *list = end + strcspn(end, " ");
+    return true;
+}
+
+static bool add_built_in(struct core *core, uint32_t code, const char *name)
+{
+    const struct arm_common_event *common = common_event(core->model, code);
+    struct list_item usual;
+    for (const char *list = core->model->usual_names; !name && read_item(&list, &usual);)
+        name = usual.first == code ? usual.name : NULL;
+    if (!name && common)
+        name = common->name;
+    return name &&
+           describe(append(core, name, strcspn(name, " "), code), common ? common->description : NULL);
+}
+
+static bool add_model_events(struct core *core)
+{
+    struct list_item item;
+    for (const char *list = core->model->events; read_item(&list, &item);)
+        for (uint32_t code = item.first; code <= item.last; code++)
+            if (!add_built_in(core, code, item.name))
+                return false;
+    VEC_EACH (event, &core->events) {
+        const struct arm_common_event *common = common_event(core->model, event->code);
+        if (common && !core_find_event(core, common->name))
+            event->alias = common->name;
+    }
+    for (size_t i = 0; !core->model->events && i < arm_common_event_count; i++)
+        if (!add_built_in(core, arm_common_events[i].code, arm_common_events[i].name))
+            return false;
+    return true;
+}
+
+static const struct arm_model *model_named(const char *name)
+{
+    for (size_t i = 0; i < arm_model_count; i++)
+        if (strcmp(arm_models[i].name, name) == 0)
+            return &arm_models[i];
+    return NULL;
+}
+
+/* A core without a model of its own is named after its title. */
+static bool init(struct core *core, const struct arm_model *model, uint32_t id, const char *title,
+                 struct error *error)
+{
+    core->model = model;
+    core->id = id;
+    snprintf(core->title, sizeof core->title, "%s", title ? title : model->title);
+    snprintf(core->name, sizeof core->name, "%s", title ? title : model->name);
+    for (char *letter = core->name; *letter; letter++)
+        *letter = *letter == ' ' ? '-' : (char)tolower((unsigned char)*letter);
+    return add_model_events(core) || FAIL_MEMORY(error);
+}
+
+bool core_init_by_id(struct core *core, uint32_t id, struct error *error)
+{
+    for (const struct arm_part *part = arm_parts; part < arm_parts + arm_part_count; part++)
+        if (id >= part->first_id && id <= part->last_id)
+            return init(core, model_named(part->model), id, part->title, error);
+    char title[16];
+    snprintf(title, sizeof title, "0x%05x", id);
+    return init(core, model_named("pmuv3"), id, title, error);
+}
+
+static bool is_title(const char *title, const char *name, struct near_miss *near)
+{
+    const char *last_word = title + strlen(title);
+    while (last_word > title && isalnum((unsigned char)last_word[-1]))
+        last_word--;
+    near_miss_consider(near, title);
+    return spelling_is_same(title, name) || spelling_is_same(last_word, name);
+}
+
+bool core_init_by_name(struct core *core, const char *name, struct error *error)
+{
+    uint64_t number;
+    if (strncasecmp(name, "0x", 2) == 0 && parse_number(name, &number))
+        return core_init_by_id(core, number > LARGEST_ID ? arm_id_of_midr(number) : (uint32_t)number, error);
+    struct near_miss near = {.wanted = name};
+    for (const struct arm_part *part = arm_parts; part < arm_parts + arm_part_count; part++)
+        if (is_title(part->title ? part->title : model_named(part->model)->title, name, &near) ||
+            (!part->title && spelling_is_same(part->model, name)))
+            return core_init_by_id(core, part->first_id, error);
+    for (const struct arm_model *model = arm_models; model < arm_models + arm_model_count; model++) {
+        if (spelling_is_same(model->name, name))
+            return init(core, model, 0, NULL, error);
+        near_miss_consider(&near, model->name);
+    }
+    if (near.best)
+        return FAIL(error, "'%s' is no known core; did you mean %s?", name, near.best);
+    return FAIL(error, "'%s' is no known core; 'unspool events --cores' lists them", name);
+}
+
+void core_free(struct core *core)
+{
+    VEC_EACH (event, &core->events) {
+        free(event->name);
+        free(event->description);
+    }
+    VEC_FREE(&core->events);
+    cpu_list_free(&core->cpus);
+    pmu_close(&core->pmu);
+}

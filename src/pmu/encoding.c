@@ -1,0 +1,265 @@
+#include "pmu/encoding.h"
+
+#include "base/spelling.h"
+#include "pmu/generic_events.h"
+
+#include <ctype.h>
+
+enum { USER = 1, KERNEL = 2, HYPERVISOR = 4 };
+
+struct request {
+    struct event_catalog *catalog;
+    struct event_encoding *encoding;
+    const char *core_name; /* or NULL */
+    const char *name;
+    unsigned privileges;
+    VEC(const struct core *) cores;
+};
+
+static void request_free(struct request *request)
+{
+    VEC_FREE(&request->cores);
+}
+
+static void count_only(union event_attr *attr, unsigned privileges)
+{
+    attr->fields.exclude_user = !(privileges & USER);
+    attr->fields.exclude_kernel = !(privileges & KERNEL);
+    attr->fields.exclude_hv = !(privileges & HYPERVISOR);
+}
+
+/* Such as "u", "hv", "uk" or "k=0". Once any is given, only those that are on count. */
+static bool parse_modifier(struct request *request, const char *modifier, struct error *error)
+{
+    unsigned privileges = 0;
+    const char *at = modifier;
+    for (; *at && strchr("ukh", tolower((unsigned char)*at)); at += strncasecmp(at, "hv", 2) == 0 ? 2 : 1)
+        privileges |= strchr("uU", *at) ? USER : strchr("kK", *at) ? KERNEL : HYPERVISOR;
+    if (!privileges || (*at && strcmp(at, "=0") != 0 && strcmp(at, "=1") != 0))
+        return FAIL(error, "':%s' is no modifier; they are :u, :k and :hv", modifier);
+    request->privileges |= strcmp(at, "=0") == 0 ? 0 : privileges;
+    return request->encoding->has_modifiers = true;
+}
+
+static bool parse(struct request *request, char *text, struct error *error)
+{
+    char *after_core = strstr(text, "::");
+    if (after_core) {
+        *after_core = 0;
+        request->core_name = text;
+        text = after_core + 2;
+    }
+    request->name = strsep(&text, ":");
+    while (text)
+        if (!parse_modifier(request, strsep(&text, ":"), error))
+            return false;
+    return request->name[0] || FAIL(error, "the event's name is missing");
+}
+
+static bool choose_cores(struct request *request, struct error *error)
+{
+    struct event_catalog *catalog = request->catalog;
+    const struct core *named =
+        request->core_name ? event_catalog_core(catalog, request->core_name, error) : NULL;
+    if (request->core_name && !named)
+        return false;
+    VEC_EACH (core, &catalog->known)
+        if (named && core_answers_to(*core, named, request->core_name) && !VEC_PUSH(&request->cores, *core))
+            return FAIL_MEMORY(error);
+    VEC_EACH (core, &catalog->usual)
+        if (!named && !VEC_PUSH(&request->cores, *core))
+            return FAIL_MEMORY(error);
+    return true;
+}
+
+static bool add_part(struct request *request, struct event_part part, struct error *error)
+{
+    const struct core *core = part.core;
+    if (request->encoding->has_modifiers)
+        count_only(&part.attr, request->privileges);
+    if (request->encoding->has_modifiers && core && core->model && !core_has_modifiers(core))
+        return FAIL(error, "%s cannot tell user mode from the kernel, so its events take no modifiers",
+                    core->title);
+    if (!VEC_PUSH(&request->encoding->parts, part))
+        return FAIL_MEMORY(error);
+    for (size_t i = 0; core && request->catalog->cluster_count > 1 && i < core->cpus.count; i++)
+        if (!VEC_PUSH(&VEC_LAST(&request->encoding->parts)->cpus, core->cpus.items[i]))
+            return FAIL_MEMORY(error);
+    return true;
+}
+
+static bool add_core_event(struct request *request, const struct core *core, const char *name, uint64_t code,
+                           struct error *error)
+{
+    struct event_part part = {.attr = event_attr_of(core->pmu.name ? core->pmu.type : PERF_TYPE_RAW, code),
+                              .core = core,
+                              .name = name,
+                              .is_core_event = true};
+    if (code > core_largest_code(core))
+        return FAIL(error, "the codes of %s end at %#x", core->title, core_largest_code(core));
+    if (core_has_modifiers(core)) {
+        count_only(&part.attr, USER | KERNEL);
+        part.attr.fields.exclude_guest = true;
+    }
+    return add_part(request, part, error);
+}
+
+/* Arm's driver finds a generic event's PMU by the CPU; that for Intel's hybrid CPUs must be told. */
+static bool add_generic_event(struct request *request, const struct generic_event *event, struct error *error)
+{
+    const struct event_catalog *catalog = request->catalog;
+    struct event_part part = {.attr = event_attr_of(event->type, event->config), .name = event->name};
+    bool is_chosen = request->core_name || catalog->chosen;
+    if (event->type == PERF_TYPE_SOFTWARE && !request->core_name)
+        return add_part(request, part, error);
+    part.attr.fields.exclude_guest = request->cores.count && core_has_modifiers(request->cores.items[0]);
+    for (size_t i = 0; i < (is_chosen ? request->cores.count : catalog->cluster_count); i++) {
+        part.core = is_chosen ? request->cores.items[i] : catalog->known.items[i];
+        if (!part.core->model && catalog->cluster_count > 1)
+            part.attr.fields.config = (uint64_t)part.core->pmu.type << 32 | event->config;
+        if (!add_part(request, part, error))
+            return false;
+    }
+    return request->encoding->parts.count || add_part(request, part, error);
+}
+
+static bool parse_raw_code(const char *name, uint64_t *code)
+{
+    const char *digits = name + (tolower((unsigned char)name[0]) == 'r');
+    digits += strncasecmp(digits, "0x", 2) == 0 ? 2 : 0;
+    size_t length = strspn(digits, "0123456789abcdefABCDEF");
+    *code = strtoull(digits, NULL, 16);
+    return digits > name && length && length <= 16 && !digits[length];
+}
+
+static bool add_raw_event(struct request *request, uint64_t code, struct error *error)
+{
+    VEC_EACH (core, &request->cores) {
+        const struct core_event *event = core_find_code(*core, code);
+        if (!add_core_event(request, *core, event ? event->name : NULL, code, error))
+            return false;
+    }
+    return request->cores.count ||
+           add_part(request, (struct event_part){.attr = event_attr_of(PERF_TYPE_RAW, code)}, error);
+}
+
+static bool refuse_name(const struct request *request, struct error *error)
+{
+    struct near_miss near = {.wanted = request->name};
+    VEC_EACH (core, &request->cores) {
+        VEC_EACH (event, &(*core)->events) {
+            near_miss_consider(&near, event->name);
+            near_miss_consider(&near, event->alias);
+        }
+    }
+    for (size_t i = 0; i < generic_event_count; i++) {
+        near_miss_consider(&near, generic_events[i].name);
+        near_miss_consider(&near, generic_events[i].alias);
+    }
+    const char *where = request->cores.count == 1 ? request->cores.items[0]->title
+                        : request->cores.count
+                            ? "this machine"
+                            : "this machine, which has no Arm core (CORE::EVENT names one),";
+    if (near.best)
+        return FAIL(error, "%s has no such event; did you mean %s?", where, near.best);
+    return FAIL(error, "%s has no such event; 'unspool events' lists them", where);
+}
+
+static bool encode_name(struct request *request, char *text, struct error *error)
+{
+    if (!parse(request, text, error) || !choose_cores(request, error))
+        return false;
+    const struct generic_event *generic = generic_event_named(request->name);
+    if (generic)
+        return add_generic_event(request, generic, error);
+    VEC_EACH (core, &request->cores) {
+        const struct core_event *event = core_find_event(*core, request->name);
+        if (event && !add_core_event(request, *core, event->name, event->code, error))
+            return false;
+    }
+    uint64_t code;
+    return request->encoding->parts.count ||
+           (parse_raw_code(request->name, &code) ? add_raw_event(request, code, error)
+                                                 : refuse_name(request, error));
+}
+
+/* A word without a value is an event if the PMU has no term of that name. */
+static bool apply_term(const struct request *request, const struct pmu *pmu, const struct event_term *term,
+                       union event_attr *attr, struct error *error)
+{
+    if (term->value || pmu_format(pmu, term->name))
+        return pmu_apply(pmu, term, attr, error);
+    VEC_EACH (core, &request->catalog->known) {
+        const struct core_event *event = (*core)->pmu.name && strcmp((*core)->pmu.name, pmu->name) == 0
+                                             ? core_find_event(*core, term->name)
+                                             : NULL;
+        if (event) {
+            attr->fields.config = event->code;
+            return true;
+        }
+    }
+    return pmu_apply_event(pmu, term->name, attr, error);
+}
+
+static bool encode_terms(struct request *request, const struct event_spec *spec, struct error *error)
+{
+    AUTO(pmu_close) struct pmu pmu = {0};
+    if (!pmu_open(&pmu, request->catalog->root, spec->pmu, error))
+        return false;
+    if (spec->sink)
+        return FAIL(error, "only a trace has a sink");
+    AUTO_FREE char *mask = system_read(pmu.path, "cpumask");
+    struct event_part part = {.attr = event_attr_of(pmu.type, 0), .is_uncore = mask};
+    VEC_EACH (term, &spec->terms)
+        if (!apply_term(request, &pmu, term, &part.attr, error))
+            return false;
+    request->privileges = spec->user * USER | spec->kernel * KERNEL | spec->hypervisor * HYPERVISOR;
+    request->encoding->has_modifiers = request->privileges;
+    return add_part(request, part, error) &&
+           ((!part.is_uncore && request->catalog->cluster_count <= 1) ||
+            pmu_cpus(&pmu, &VEC_LAST(&request->encoding->parts)->cpus, error));
+}
+
+bool event_encode(struct event_catalog *catalog, const char *text, struct event_encoding *encoding,
+                  struct error *error)
+{
+    AUTO(request_free) struct request request = {.catalog = catalog, .encoding = encoding};
+    AUTO(event_spec_free) struct event_spec spec = {0};
+    AUTO_FREE char *copy = strdup(text);
+    if (!copy)
+        return FAIL_MEMORY(error);
+    if (strchr(text, '/') && !event_spec_parse(&spec, text, error))
+        return false;
+    return (spec.pmu ? encode_terms(&request, &spec, error) : encode_name(&request, copy, error)) ||
+           FAIL_WITHIN(error, "event '%s'", text);
+}
+
+void event_encoding_free(struct event_encoding *encoding)
+{
+    VEC_EACH (part, &encoding->parts)
+        cpu_list_free(&part->cpus);
+    VEC_FREE(&encoding->parts);
+}
+
+bool event_encoding_is_for_here(const struct event_encoding *encoding, struct error *error)
+{
+    VEC_EACH (part, &encoding->parts)
+        if (part->core && !part->core->cpus.count)
+            return FAIL(error, "this machine has no %s", part->core->title);
+    return true;
+}
+
+uint32_t event_part_evtsel(const struct event_part *part)
+{
+    const struct perf_event_attr *attr = &part->attr.fields;
+    return (uint32_t)attr->config | (uint32_t)attr->exclude_user << 31 |
+           (uint32_t)attr->exclude_kernel << 30 | (uint32_t)attr->exclude_hv << 27;
+}
+
+uint32_t event_part_pmevtyper(const struct event_part *part)
+{
+    const struct perf_event_attr *attr = &part->attr.fields;
+    bool counts_hypervisor = core_has_modifiers(part->core) && !attr->exclude_hv;
+    return (uint32_t)attr->config | (uint32_t)attr->exclude_kernel << 31 |
+           (uint32_t)attr->exclude_user << 30 | (uint32_t)counts_hypervisor << 27;
+}
