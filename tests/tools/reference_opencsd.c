@@ -155,3 +155,11 @@ void decode_with_opencsd(struct reference *reference)
         reference_error(reference, "OpenCSD gave up", at);
     ocsd_destroy_dcd_tree(tree);
 }
+
+/* OpenCSD 1.3 never frees a packet monitor. It is the only C++ in this program. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:operator new\n";
+}
