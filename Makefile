@@ -18,11 +18,7 @@ demo:
 	@$(MAKE) all TARGETS="--target unspool" >/dev/null
 	$(CC) -O1 -g -fno-inline -o $(BUILD)/anagrams examples/anagrams.c
 	$(BUILD)/unspool record --emulate -o $(BUILD)/demo.data -- $(BUILD)/anagrams
-	$(BUILD)/unspool stats $(BUILD)/demo.data
-	@echo; echo "Where the instructions went:"
-	@$(BUILD)/unspool decode $(BUILD)/demo.data --show ranges --fields count,sym | \
-	    awk '!/^#/ { sub(/\+.*/, "", $$2); n[$$2] += $$1 } END { for (f in n) printf "%18d  %s\n", n[f], f }' | \
-	    sort -rn | head -n 8
+	$(BUILD)/unspool report $(BUILD)/demo.data
 
 # BENCH_FLAGS chooses what to measure: see bench/run.py --help.
 bench:

@@ -31,6 +31,7 @@ class Capture:
     path: Path
     instructions: int
     recording_seconds: float
+    recording_cpu_seconds: float
     recording_peak_bytes: int
 
 
@@ -88,12 +89,14 @@ def native_seconds(bench: Bench, workload: str) -> float:
 def record(bench: Bench, protocol: str, workload: str) -> Capture:
     architecture, event = PROTOCOLS[protocol]
     root, path = root_of(bench, architecture), bench.folder / f"{protocol}-{workload}.data"
-    memory = bench.folder / "memory"
+    usage = bench.folder / "usage"
     path.unlink(missing_ok=True)
-    seconds = timed(["time", "-f", "%M", "-o", memory, bench.unspool, "record", "--emulate", "-e", event, "-o", path,
-                     "--sysroot", root, "--", *command_of(bench, workload, root)], keeps_output=False).seconds
+    seconds = timed(["time", "-f", "%U %S %M", "-o", usage, bench.unspool, "record", "--emulate", "-e", event,
+                     "-o", path, "--sysroot", root, "--", *command_of(bench, workload, root)],
+                    keeps_output=False).seconds
+    user, system, kilobytes = map(float, usage.read_text().split())
     totals = json.loads(subprocess.check_output([bench.unspool, "stats", "--json", "--strict", path]))
-    return Capture(protocol, workload, path, totals["instructions"], seconds, int(memory.read_text()) * 1024)
+    return Capture(protocol, workload, path, totals["instructions"], seconds, user + system, int(kilobytes) * 1024)
 
 
 RECORDED: dict[tuple[str, str], Capture] = {}
