@@ -1,6 +1,6 @@
 /* ETMv3 and PTM. In ETMv3 every instruction has an atom. In PTM only waypoints do, and a branch address
  * stands for its waypoint's atom too. */
-#include "coresight/etm3_packet.h"
+#include "coresight/etm3_scan.h"
 #include "coresight/frontends.h"
 
 enum phase { SEEKING_ASYNC, SEEKING_ISYNC, DECODING };
@@ -26,32 +26,39 @@ static void get_rules(const void *config, struct flow_rules *rules, enum isa *fi
 {
     const struct etm_config *etm = config;
     bool is_ptm = etm->family == ETM_PTM;
-    uint32_t waypoints = is_ptm ? etm_waypoints(etm) : INSNS_ALL;
+    uint32_t waypoints = etm_waypoints(etm);
     *rules = (struct flow_rules){
         .block_enders = waypoints,
-        .bit_takers = waypoints,
+        .bit_takers = is_ptm ? waypoints : INSNS_ALL,
         .returns = is_ptm && (etm->registers[ETMCR] & ETMCR_RETURN_STACK) ? RETURNS_IMPLIED : RETURNS_TRACED,
     };
     *first_isa = ISA_A32;
 }
 
-/* Fills steps to the brim, but keeps the newest atom out of them, as an exception may yet cancel it. */
-static void add_etm3_atoms(struct steps *steps, struct atoms atoms)
+static void add_passes(struct steps *steps, unsigned passes, unsigned failures)
 {
-    enum { CAPACITY = 2 * STEP_PACKET_BITS };
-    uint32_t bits = steps->bits << atoms.count | atoms.bits;
-    for (unsigned count = highest_bit(bits); count > CAPACITY;) {
-        count -= CAPACITY;
-        steps->bits = bits >> count;
+    if (passes + failures && etm3_step_is_full(steps->bits, passes))
         steps_put(steps, STEP_BITS, 0);
-        bits = 1U << count | (bits & ((1U << count) - 1));
+    steps->bits += passes * STEP_PASS + failures * STEP_FAILURE;
+}
+
+static void add_atoms(struct steps *steps, const struct etm_config *config, struct atoms atoms)
+{
+    if (config->family == ETM_PTM) {
+        steps_add_bits(steps, atoms.bits, atoms.count);
+        return;
     }
-    steps->bits = bits;
+    unsigned failures = atoms.count && !(atoms.bits & 1);
+    bool fails_first = atoms.count == 2 && !(atoms.bits & 2); /* no longer P-header has an early N */
+    if (fails_first)
+        add_passes(steps, 0, 1);
+    add_passes(steps, atoms.count - fails_first - failures, failures);
 }
 
 static void cancel_last_atom(struct steps *steps)
 {
-    steps->bits = MAX(steps->bits >> 1, STEP_NO_BITS);
+    if (steps->bits != STEP_NO_BITS)
+        steps->bits -= step_failures(steps->bits) ? STEP_FAILURE : STEP_PASS;
 }
 
 /* Whether the next packet about the flow cancels the last instruction. */
@@ -208,21 +215,30 @@ static bool find_sync(struct etm3_state *state, const struct parse_request *requ
     return state->phase != SEEKING_ASYNC;
 }
 
+static bool can_scan(const struct parser *parser)
+{
+    return parser->request->simd != SIMD_PORTABLE && parser->state->phase == DECODING &&
+           !parser->state->is_in_unsupported_code && !(parser->config->registers[ETMCR] & ETMCR_CYCLE_COUNTS);
+}
+
 static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,
                   struct steps *steps)
 {
     struct etm3_state *state = state_bytes;
     struct parser parser = {state, request, request->config, window, steps};
     while (window->at < window->limit && !steps_are_full(steps) && find_sync(state, request, window, steps)) {
+        if (can_scan(&parser)) {
+            etm3_scan(&state->context, parser.config, window, steps);
+            if (window->at >= window->limit)
+                break;
+        }
         struct etm3_packet packet;
         etm3_read_packet(&state->context, parser.config, window->bytes + window->at,
                          window->size - window->at, &packet);
         steps->offset = (uint32_t)window->at;
         window->at += packet.size;
-        if (packet.kind == ETM3_ATOMS && parser.config->family == ETM_PTM)
-            steps_add_bits(steps, packet.atoms.bits, packet.atoms.count);
-        else if (packet.kind == ETM3_ATOMS)
-            add_etm3_atoms(steps, packet.atoms);
+        if (packet.kind == ETM3_ATOMS)
+            add_atoms(steps, parser.config, packet.atoms);
         else if (packet.kind == ETM3_BRANCH)
             on_branch(&parser, &packet);
         else if (on_other(&parser, &packet) && window->at >= request->seam_from)

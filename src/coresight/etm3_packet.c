@@ -51,8 +51,7 @@ static struct atoms passes_then_failure(unsigned passes, unsigned failures)
 static enum etm3_kind read_ptm_atoms(struct reader *reader, uint8_t header)
 {
     bool counts_cycles = has_option(reader, ETMCR_CYCLE_COUNTS);
-    unsigned count = counts_cycles ? 1 : highest_bit((header >> 1 & 0x3f) | 2);
-    reader->packet->atoms = (struct atoms){~header >> 1 & ((1U << count) - 1), count};
+    reader->packet->atoms = counts_cycles ? (struct atoms){!(header & 2), 1} : ptm_atoms_of(header);
     if (counts_cycles)
         read_ptm_cycles_from(reader, header);
     return ETM3_ATOMS;

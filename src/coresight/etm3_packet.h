@@ -63,6 +63,13 @@ struct etm3_packet_context {
 void etm3_read_packet(struct etm3_packet_context *context, const struct etm_config *config,
                       const uint8_t *bytes, size_t size, struct etm3_packet *packet);
 
+/* The atoms of a PTM header that has no cycle count. */
+static inline struct atoms ptm_atoms_of(uint8_t header)
+{
+    unsigned count = highest_bit((header >> 1 & 0x3f) | 2);
+    return (struct atoms){~header >> 1 & ((1U << count) - 1), count};
+}
+
 /* Whether an address of fewer than five bytes can be followed by exception bytes. */
 static inline bool etm3_has_short_exceptions(const struct etm_config *config)
 {

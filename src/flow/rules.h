@@ -20,7 +20,7 @@ struct address_filter {
 /* Compared with memcmp, so it has no padding. */
 struct flow_rules {
     uint32_t block_enders; /* the kinds of instruction that the trace may say something about */
-    uint32_t bit_takers;   /* those of them that take a bit even when they are unconditional */
+    uint32_t bit_takers;   /* those of them that take a bit even when unconditional, or INSNS_ALL */
     uint16_t returns;      /* an enum return_rule */
     /* A target belongs to the next indirect branch, however far ahead. Otherwise that branch took a bit, and
      * a target that no branch waits for just says where execution is. */

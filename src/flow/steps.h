@@ -143,6 +143,20 @@ static inline void steps_add(struct steps *steps, enum step_op op, uint64_t addr
         steps_note(steps, (struct note){.kind = NOTE_STEP, .detail = op, .address = address});
 }
 
+/* Where every instruction takes a bit, nearly all are 1. There a step's outcomes are a count of those, and
+ * perhaps one 0. So steps begin at the same few places in the code, and hold many more instructions. */
+enum { STEP_FAILURE = 1, STEP_PASS = 2, STEP_MAX_PASSES = 60 };
+
+static inline unsigned step_passes(uint32_t outcomes)
+{
+    return (outcomes - STEP_NO_BITS) / STEP_PASS;
+}
+
+static inline unsigned step_failures(uint32_t outcomes)
+{
+    return (outcomes - STEP_NO_BITS) % STEP_PASS;
+}
+
 static inline void steps_approach(struct steps *steps)
 {
     steps_flush(steps);

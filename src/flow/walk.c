@@ -439,6 +439,24 @@ static void cross_unprompted(struct walk *walk)
     }
 }
 
+/* Where every instruction takes a bit, only that of a block's last one matters. False if it is yet to come.
+ */
+static bool reach_last_bit(struct walk *walk)
+{
+    const struct block *block = current(walk);
+    unsigned count = count_bits(block->starts);
+    if (walk->bit_count >= count) {
+        walk->bit_count -= count - 1;
+        return true;
+    }
+    uint64_t starts = block->starts;
+    for (; walk->bit_count; walk->bit_count--)
+        starts &= starts - 1;
+    run_until(walk, block->address + (lowest_bit(starts) << isa_alignment_shift(
+                                          blocks_domain_of(walk->blocks, walk->block)->isa)));
+    return false;
+}
+
 static bool goes_in_circles(struct walk *walk)
 {
     size_t length = (size_t)(walk->path - walk->proven_path);
@@ -463,10 +481,12 @@ static void cross_block(struct walk *walk)
         if (walk->op == STEP_SOURCE && addressed_block(walk) == (uint32_t)(block - walk->blocks->all))
             use_op(walk);
     } else if (walk->bit_count && (block->conditional || insn_is(block->kind, walk->rules->bit_takers))) {
-        if (use_bit(walk))
-            take_branch(walk);
-        else
-            pass(walk, false);
+        if (walk->rules->bit_takers != INSNS_ALL || reach_last_bit(walk)) {
+            if (use_bit(walk))
+                take_branch(walk);
+            else
+                pass(walk, false);
+        }
         mark_proven(walk);
     } else if (UNLIKELY(goes_in_circles(walk))) {
         give_up(walk, GAP_ENDLESS_LOOP);
@@ -531,6 +551,8 @@ static void begin(struct walk *walk, struct graph *graph, uint32_t node)
 /* Outcomes that are held for a deferred target can be followed only by more of the same packet. */
 static void add_input(struct walk *walk, uint64_t bits, enum step_op op, uint64_t address)
 {
+    if (walk->rules->bit_takers == INSNS_ALL)
+        bits = low_bits(1 + step_passes((uint32_t)bits)) << step_failures((uint32_t)bits);
     if (op == STEP_BITS && address > 1) {
         bits = (bits - 1) << highest_bit(address);
         bits += address;
