@@ -16,7 +16,8 @@ static const struct emulated_block *next_block(struct emulated_blocks *blocks, s
 }
 
 /* The kind of the instruction that led to a block, or INSN_KIND_COUNT if none can have. */
-static enum insn_kind kind_towards(const struct emulated_block *from, unsigned started, const struct emulated_block *to)
+static enum insn_kind kind_towards(const struct emulated_block *from, unsigned started,
+                                   const struct emulated_block *to)
 {
     for (; from; from = from->alternative) {
         struct encoder_step step = emulated_block_step(from, started - 1);

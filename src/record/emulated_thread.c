@@ -51,8 +51,10 @@ static enum fate fate_at_signal(struct emulated_thread *thread, struct encoder_s
 {
     const struct emulated_block *resumption;
     bool may_be_call = last->insn.kind != INSN_RETURN && step_is_indirect(last);
-    enum handler_entry entry = thread->ring->signal_returns == thread->signal_returns ? ENTRY_UNKNOWN :
- lookahead_follow_handler(thread->blocks, next->later, next->block, may_be_call, &resumption);
+    enum handler_entry entry =
+        thread->ring->signal_returns == thread->signal_returns
+            ? ENTRY_UNKNOWN
+            : lookahead_follow_handler(thread->blocks, next->later, next->block, may_be_call, &resumption);
     if (entry == ENTRY_UNKNOWN && thread->may_wait)
         return FATE_UNKNOWN;
     if (entry != ENTRY_BY_SIGNAL)
