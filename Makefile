@@ -23,7 +23,7 @@ demo:
 # BENCH_FLAGS chooses what to measure: see bench/run.py --help.
 bench:
 	@scripts/install-packages build test bench
-	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON" TARGETS="--target unspool reference" >/dev/null
+	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON" TARGETS="--target unspool reference timeshare" >/dev/null
 	@bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 
 test:
@@ -47,7 +47,7 @@ test-fleet:
 SEEDS ?= 0:2000
 test-long:
 	@scripts/install-packages build test
-	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference"
+	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference timeshare"
 	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) UNSPOOL_SEEDS=$(SEEDS) python3 -B -m unittest test_property
 
 lint:
