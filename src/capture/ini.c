@@ -128,7 +128,7 @@ const char *ini_get(const struct ini *ini, const char *section, const char *key)
     VEC_EACH (entry, &ini->entries)
         if (ini_entry_is_in(entry, section) && strcasecmp(entry->key, key) == 0)
             value = entry->value;
-    return value;
+    return value && value[0] ? value : NULL;
 }
 
 /* Respells the last part of a path as its folder has it. */

@@ -21,7 +21,7 @@ void ini_free(struct ini *ini);
 
 bool ini_has_section(const struct ini *ini, const char *section);
 
-/* The last value of a key, or NULL. */
+/* The last value of a key, or NULL if it is absent or empty. */
 const char *ini_get(const struct ini *ini, const char *section, const char *key);
 
 bool ini_entry_is_in(const struct ini_entry *entry, const char *section);

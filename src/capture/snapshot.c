@@ -110,11 +110,19 @@ static bool map_dumps(struct snapshot *snapshot, struct device *core)
 
 static struct device *core_of(const struct snapshot *snapshot, const struct device *source)
 {
-    VEC_EACH (entry, &snapshot->trace.entries)
-        if (ini_entry_is_in(entry, "core_trace_sources") && strcasecmp(entry->value, source->name) == 0)
-            VEC_EACH (device, &snapshot->devices)
-                if (strcasecmp(device->name, entry->key) == 0)
-                    return device;
+    const char *name = NULL;
+    VEC_EACH (entry, &snapshot->trace.entries) {
+        if (!ini_entry_is_in(entry, "core_trace_sources") || strcasecmp(entry->value, source->name) != 0)
+            continue;
+        name = entry->key;
+        VEC_EACH (device, &snapshot->devices)
+            if (strcasecmp(device->name, name) == 0)
+                return device;
+    }
+    if (name)
+        capture_warn(snapshot->capture,
+                     "%s traces the core %s, but no device has that name, so its code is missing",
+                     source->name, name);
     return NULL;
 }
 
@@ -250,7 +258,7 @@ bool snapshot_load(struct capture *capture, const char *ini_path, struct error *
     if (!ini_read(&snapshot.trace, resolve(&snapshot, metadata), error))
         return false;
     VEC_EACH (entry, &snapshot.top.entries)
-        if (ini_entry_is_in(entry, "device_list") && !read_device(&snapshot, entry->value))
+        if (ini_entry_is_in(entry, "device_list") && entry->value[0] && !read_device(&snapshot, entry->value))
             return false;
     VEC_EACH (device, &snapshot.devices)
         if (device->is_source && !add_source(&snapshot, device))

@@ -1,0 +1,55 @@
+"""Arm snapshots whose .ini files were saved by people."""
+import re
+
+from harness import TestCase, unspool
+from perf_data import decode, etm_visit, frames, names, saved
+
+FILES = {
+    "snapshot.ini": "[snapshot]\nversion=1.0\n[device_list]\ndevice0=devices/core.ini\ndevice1=devices/etm.ini\n"
+                    "[trace]\nmetadata=trace.ini\n",
+    "devices/core.ini": "[device]\nname=cpu_0\nclass=core\ntype=Cortex-A53\n[regs]\nPC(size:64)=0x8000\n"
+                        "[dump1]\nfile=devices/memory.bin\naddress=0x8000\n",
+    "devices/etm.ini": "[device]\nname=etm_0\nclass=trace_source\ntype=ETM4\n[regs]\nTRCTRACEIDR(0x010)=0x1a\n",
+    "trace.ini": "[trace_buffers]\nbuffers=buffer0\n[buffer0]\nname=etb\nfile=trace.bin\nformat=coresight\n"
+                 "[source_buffers]\netm_0=etb\n[core_trace_sources]\ncpu_0=etm_0\n",
+}
+ADDRESSES = ["8000", "8004", "8008", "800c"]
+
+HABITS = {
+    "plain": str.encode,
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "capitals": lambda text: text.upper().encode(),
+    "backslashes": lambda text: text.replace("/", "\\").encode(),
+    "spaces": lambda text: text.replace("=", " = ").replace("\n", " \t\n\n  ").replace("[", "[ ").encode(),
+    "comments": lambda text: ("; saved = today\n" + text.replace("\n", " ; note\n# [old]\n")).encode(),
+    "quotes": lambda text: re.sub("=(.*)", r'="\1"', text).encode(),
+    "empty values": lambda text: text.replace("address=", "length=\naddress=").replace("device0", "spare=\ndevice0").encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+}
+
+
+class SnapshotIni(TestCase):
+    def snapshot(self, save):
+        folder = saved(self.folder, "devices/memory.bin", bytes.fromhex("1f2003d5") * 4).parents[1]
+        (folder / "trace.bin").write_bytes(frames((0x10, etm_visit(0x9000)), (0x1A, etm_visit(0x8000))))
+        for name, text in FILES.items():
+            (folder / name).write_bytes(save(text))
+        return folder
+
+    def test_every_habit_gives_the_same_result(self):
+        for habit, save in HABITS.items():
+            with self.subTest(habit):
+                folder = self.snapshot(save)
+                self.assertEqual(names(folder, fields="ip"), ADDRESSES)
+                self.assertEqual(names(folder / "snapshot.ini", fields="ip"), ADDRESSES)
+
+    def test_a_core_that_no_device_describes_is_named(self):
+        said = decode(self.snapshot(lambda text: text.replace("name=cpu_0", "name=cpu0").encode()))[1]
+        self.assertIn("etm_0 traces the core cpu_0, but no device has that name", said)
+
+    def test_a_line_that_cannot_be_read_is_named(self):
+        folder = self.snapshot(lambda text: text.replace("format=", "format ").encode())
+        self.assertIn("trace.ini:6: 'format coresight' is neither", unspool("stats", folder, status=1).stderr)
