@@ -8,7 +8,7 @@
 struct input_options {
     const char *path;
     unsigned raw;
-    bool is_framed, is_strict, avoids_simd;
+    bool is_framed, is_strict, avoids_simd, always_shares_code;
     const char *cpu_model, *filter, *vmlinux, *kallsyms, *window;
     word_list registers, images, binaries, streams, pids, tids, thread_names;
     uint64_t jobs, piece_size, graph_limit;

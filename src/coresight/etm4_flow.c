@@ -45,9 +45,10 @@ static void add_address(struct etm4_flow *flow, const struct parse_request *requ
         flow->address = (struct element){.kind = ELEMENT_ADDRESS, .address = address};
         return;
     }
-    steps_add(steps, STEP_TARGET, address);
+    steps_add(steps, STEP_TARGET, step_pack_address(address));
     if (apply_context(flow, request, steps))
-        steps_add(steps, STEP_TARGET, address); /* again, now that its low bits can be understood */
+        steps_add(steps, STEP_TARGET,
+                  step_pack_address(address)); /* again, now that its low bits can be understood */
     flow->after_break = false;
     if (flow->awaits_sync_address) {
         steps_note(steps, (struct note){.kind = NOTE_SYNC, .detail = SYNC_HERE});
@@ -80,7 +81,7 @@ static void add_exception(struct etm4_flow *flow, const struct parse_request *re
     else if (element->detail & ELEMENT_ADDRESS_IS_TARGET)
         add_address(flow, request, element->address, steps);
     else if (flow->knows_context)
-        steps_add(steps, STEP_UNTIL, element->address);
+        steps_add(steps, STEP_UNTIL, step_pack_address(element->address));
     if (is_ete && element->number == ETE_TRANSACTION_FAILURE)
         add_remark(request, steps, (struct note){.kind = NOTE_TRANSACTION, .detail = TRANSACTION_ABORT});
     else
@@ -102,7 +103,7 @@ static void add_p0(struct etm4_flow *flow, const struct parse_request *request, 
     else if (element->kind == ELEMENT_EXCEPTION)
         add_exception(flow, request, element, steps);
     else if (element->kind == ELEMENT_SOURCE_ADDRESS && flow->knows_context)
-        steps_add(steps, STEP_SOURCE, element->address);
+        steps_add(steps, STEP_SOURCE, step_pack_address(element->address));
     else if (element->kind == ELEMENT_Q && flow->knows_context)
         steps_note(steps, (struct note){.kind = NOTE_STEP,
                                         .detail = STEP_SKIP,

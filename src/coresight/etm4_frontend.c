@@ -31,6 +31,7 @@ static void get_rules(const void *config, struct flow_rules *rules, enum isa *fi
     *rules = (struct flow_rules){
         .block_enders = waypoints,
         .bit_takers = waypoints,
+        .packs_addresses = true,
         .returns = etm->registers[TRCCONFIGR] & TRCCONFIGR_RETURN_STACK ? RETURNS_IMPLIED : RETURNS_TRACED,
     };
     *first_isa = ISA_A64;
@@ -178,13 +179,18 @@ static void on_packet(struct parser *parser, const struct etm4_packet *packet)
         resolve_speculation(parser, packet);
 }
 
+static bool fits_step(uint64_t address)
+{
+    return !(address & 3) && step_holds_address(step_pack_address(address));
+}
+
 static bool can_scan(const struct parser *parser)
 {
     const struct etm4_state *state = parser->state;
     const uint64_t *history = state->context.history;
     return parser->request->simd != SIMD_PORTABLE && !parser->speculates && state->phase == DECODING &&
            etm4_flow_is_steady(&state->flow) && !state->has_unfinished && !state->context.is_32_bit &&
-           step_holds_address(history[0]) && step_holds_address(history[1]) && step_holds_address(history[2]);
+           fits_step(history[0]) && fits_step(history[1]) && fits_step(history[2]);
 }
 
 static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,

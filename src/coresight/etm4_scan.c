@@ -12,6 +12,7 @@ enum {
     THREE_BYTE_ADDRESS = 0x94, /* no header: the code of a short address that has a third byte */
     ADDRESS_32 = 0x9a,
     ADDRESS_64 = 0x9d,
+    PACKED_ADDRESS_64 = 0x9c, /* no header either: one that step_pack_address changes */
 };
 
 /* By code, with addresses as they stand in a step. */
@@ -28,7 +29,7 @@ static pthread_once_t tables_once = PTHREAD_ONCE_INIT;
 static void add_form(uint8_t code, unsigned width, uint64_t payload, int age)
 {
     tables.meanings.last[code] = step_make(0, STEP_TARGET, 0);
-    tables.kept[code] = ~(low_bits(width) << STEP_ADDRESS_SHIFT);
+    tables.kept[code] = (width < 64 ? ~low_bits(width) | STEP_PACKED_MARK : 0) << STEP_ADDRESS_SHIFT;
     tables.payload[code] = payload;
     tables.shifted[code] = payload & 0xffff;
     tables.age[code] = -age;
@@ -48,6 +49,8 @@ static void make_tables(void)
     add_form(THREE_BYTE_ADDRESS, 17, 0xff7f, 0);
     add_form(ADDRESS_32, 32, 0xffff7f7f, 0);
     add_form(ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
+    add_form(PACKED_ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
+    tables.meanings.last[PACKED_ADDRESS_64] = step_make(0, STEP_TARGET, STEP_PACKED_MARK);
 }
 
 VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unused)
@@ -58,14 +61,16 @@ VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *unus
     byte_vector address_size = vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9),
                                               vector_add_saturating(header ^ 0x90, 0x70));
     byte_vector has_third = VECTOR_IS(header, SHORT_ADDRESS) & vector_has_top_bit(vector_load(bytes + 1));
-    byte_vector sign = vector_has_top_bit(vector_load(bytes + 6));
-    byte_vector fits_step = VECTOR_IS((vector_load(bytes + 7) ^ sign) | (vector_load(bytes + 8) ^ sign), 0);
+    byte_vector is_64 = VECTOR_IS(header, ADDRESS_64), top = vector_load(bytes + 8),
+                sign = vector_has_top_bit(top);
+    byte_vector fits_step = VECTOR_IS((vector_load(bytes + 7) ^ sign) | (top ^ sign), 0);
+    byte_vector is_packed = is_64 & vector_has_top_bit(vector_load(bytes + 6) ^ top);
     byte_vector is_long_cycles = VECTOR_IS(header | 1, 0x0d),
                 is_cycles = VECTOR_IS(header & 0xf0, 0x10) | is_long_cycles;
-    byte_vector is_address = ~VECTOR_IS(address_size, 0) & (fits_step | ~VECTOR_IS(header, ADDRESS_64));
+    byte_vector is_address = ~VECTOR_IS(address_size, 0) & (fits_step | ~is_64);
     return (struct packet_guesses){
         .extra_length = vector_max(address_size, 1 - is_long_cycles) - has_third - 1,
-        .code = header + has_third,
+        .code = header + has_third + is_packed,
         .ignored = is_cycles,
         .common = is_address | (header & (header + header)),
     };
@@ -79,15 +84,16 @@ VECTOR_INLINE byte_vector is_short_atoms(byte_vector codes)
 }
 
 /* The state points to the newest address of a history that grows upwards. */
-static ALWAYS_INLINE uint64_t address_of(const uint8_t *packet, size_t code, void *state)
+static ALWAYS_INLINE uint64_t step_of(const uint8_t *packet, size_t code, void *state)
 {
     uint64_t **newest = state, sent = load64(packet + 1) & tables.payload[code];
     sent += sent & tables.shifted[code];
     sent += (uint8_t)sent;
-    uint64_t address = ((*newest)[tables.age[code]] & tables.kept[code]) | sent << STEP_ADDRESS_SHIFT;
-    (*newest)[1] = address;
+    uint64_t step = ((*newest)[tables.age[code]] & tables.kept[code]) | sent << STEP_ADDRESS_SHIFT |
+                    tables.meanings.last[code];
+    (*newest)[1] = step;
     *newest -= tables.is_address[code];
-    return address;
+    return step;
 }
 
 VECTOR_TARGET void etm4_scan(struct etm4_packet_context *context, struct window *window, struct steps *steps)
@@ -98,11 +104,11 @@ VECTOR_TARGET void etm4_scan(struct etm4_packet_context *context, struct window 
     for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps);) {
         uint64_t *newest = history + 2;
         for (int age = 0; age < 3; age++)
-            newest[-age] = context->history[age] << STEP_ADDRESS_SHIFT;
+            newest[-age] = step_pack_address(context->history[age]) << STEP_ADDRESS_SHIFT;
         scan_packets(&scan, window, guess, NULL);
-        scan_make_steps(&scan, window->bytes, &tables.meanings, is_short_atoms, address_of, &newest, steps);
+        scan_make_steps(&scan, window->bytes, &tables.meanings, is_short_atoms, step_of, &newest, steps);
         for (int age = 0; age < 3; age++)
-            context->history[age] = step_address(newest[-age]);
+            context->history[age] = step_unpack_address(step_address(newest[-age]));
     }
 }
 

@@ -155,11 +155,13 @@ static unsigned count_on_lanes(struct worker *worker)
 
 static bool count_pieces(struct worker *worker)
 {
-    for (unsigned i = 0; i < WALKER_LANES; i++)
-        if (!(worker->lanes[i] = decoder_open(&worker->engine)))
+    while (worker->engine.decoders.count <= WALKER_LANES)
+        if (!decoder_open(&worker->engine))
             return false;
-    if (!(worker->spare = decoder_open(&worker->engine)))
-        return false;
+    VEC_EACH (decoder, &worker->engine.decoders)
+        (*decoder)->engine = &worker->engine;
+    memcpy(worker->lanes, worker->engine.decoders.items, sizeof worker->lanes);
+    worker->spare = *VEC_LAST(&worker->engine.decoders);
     while (!worker->job->schedule.has_failed) {
         if (worker->wants_pieces && !fill_lanes(worker))
             return false;
@@ -176,7 +178,6 @@ static bool count_pieces(struct worker *worker)
 
 static void work(void *context, unsigned index)
 {
-    (void)index;
     struct job *job = context;
     struct worker worker = {
         .job = job,
@@ -186,6 +187,15 @@ static void work(void *context, unsigned index)
         .wants_pieces = true,
         .simd = decode_simd(job->options),
     };
+    struct engine *kept = job->options->cache ? &job->options->cache->engines.items[index] : NULL;
+    const struct sideband *sideband = &job->capture->sideband;
+    if (kept) {
+        worker.engine.graphs = kept->graphs;
+        worker.engine.decoders = kept->decoders;
+        worker.engine.is_large = true;
+    }
+    worker.engine.shares_code =
+        kept || sideband->processes.count > 1 || sideband->replaces_code || job->options->always_shares_code;
     worker.engine.before_clearing = release_graph;
     worker.engine.owner = &worker;
     bool ok = worker.harvest_state ? count_pieces(&worker) : FAIL_MEMORY(&worker.engine.error);
@@ -193,10 +203,20 @@ static void work(void *context, unsigned index)
         ok = FAIL_MEMORY(&worker.engine.error);
     if (!ok)
         schedule_fail(&job->schedule, &worker.engine.error);
-    for (unsigned i = 0; i < WALKER_LANES; i++)
-        free(worker.lanes[i]);
-    free(worker.spare);
-    engine_free(&worker.engine);
+    /* After a failure the runs may still hold counts. */
+    if (kept && !job->schedule.has_failed)
+        engine_retire(&worker.engine);
+    else
+        engine_free(&worker.engine);
+    if (kept)
+        *kept = worker.engine;
+}
+
+void count_cache_free(struct count_cache *cache)
+{
+    VEC_EACH (engine, &cache->engines)
+        engine_free(engine);
+    VEC_FREE(&cache->engines);
 }
 
 bool count_runs(const struct capture *capture, const struct decode_options *options,
@@ -204,6 +224,8 @@ bool count_runs(const struct capture *capture, const struct decode_options *opti
 {
     struct job job = {.capture = capture, .options = options, .harvester = harvester};
     bool ok = schedule_open(&job.schedule, capture, options, PIECE_SIZE, 4 * WALKER_LANES, gaps, error);
+    if (ok && options->cache && !VEC_EXTEND_TO(&options->cache->engines, job.schedule.worker_count))
+        ok = FAIL_MEMORY(error);
     if (ok)
         workers_run(job.schedule.worker_count, work, &job);
     schedule_close(&job.schedule);

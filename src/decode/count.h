@@ -2,9 +2,15 @@
  */
 #pragma once
 
+#include "decode/engine.h"
 #include "decode/gap_log.h"
-#include "decode/options.h"
-#include "flow/graph.h"
+
+/* Keeps the workers' blocks and runs from one capture to the next. A zeroed cache is empty. */
+struct count_cache {
+    VEC(struct engine) engines;
+};
+
+void count_cache_free(struct count_cache *cache);
 
 /* Takes the counts out of the runs. These are called on a worker's thread with its own state, and fail
  * only for want of memory. */

@@ -11,7 +11,7 @@ enum {
 struct decoder *decoder_open(struct engine *engine)
 {
     struct decoder *decoder = aligned_alloc(_Alignof(struct decoder), sizeof *decoder);
-    if (decoder && VEC_PUSH(&engine->walkers, &decoder->walker)) {
+    if (decoder && VEC_PUSH(&engine->decoders, decoder)) {
         decoder->engine = engine;
         decoder->walker.graph = NULL;
         return decoder;
@@ -32,6 +32,7 @@ static void hand_over_steps(struct decoder *decoder)
     steps->notes[steps->note_count].kind = NOTE_END;
     steps->words[steps->count] = step_make(STEP_NO_BITS, STEP_NOTE, steps->note_count);
     decoder->walker.step = steps->words;
+    decoder->must_view = decoder->walker.lens;
     decoder->engine->steps_parsed += steps->count;
 }
 
@@ -61,7 +62,7 @@ static struct graph *enter_segment(struct decoder *decoder, struct place place, 
     set_limit(decoder, decoder->limit);
     struct flow_rules rules;
     source->frontend->get_rules(&source->config, &rules, first_isa);
-    return engine_graph_for(engine, &rules);
+    return engine_graph_for(engine, &rules, engine->shares_code && !decoder->stream->space);
 }
 
 /* Looks ahead, so that what runs before a segment's first timestamp has a time and a thread. */
@@ -147,7 +148,7 @@ static void reset(struct decoder *decoder, const struct stream *stream, struct p
     decoder->walker.graph = NULL;
     decoder->context = (struct flow_context){0};
     decoder->after_gap = NULL;
-    decoder->must_locate = false;
+    decoder->must_locate = decoder->must_view = false;
     decoder->event_count = 0;
 }
 
@@ -221,6 +222,50 @@ enum decoder_result decoder_begin_within(struct decoder *decoder, const struct s
     return DECODER_GOES_ON;
 }
 
+static uint64_t *next_step(struct decoder *decoder)
+{
+    return decoder->steps.words + (decoder->walker.step - decoder->steps.words);
+}
+
+static void view_steps(struct decoder *decoder)
+{
+    lens_view_steps(decoder->walker.lens, next_step(decoder), decoder->walker.graph->rules.packs_addresses);
+    decoder->must_view = false;
+}
+
+static bool has_viewed_steps(const struct decoder *decoder)
+{
+    return decoder->walker.lens && !decoder->must_view;
+}
+
+/* Empties a graph that is full, and puts all its decoders back where they were. */
+static bool clear_graph(struct engine *engine, struct graph *graph)
+{
+    struct decoder **decoders = engine->decoders.items;
+    AUTO_FREE struct walker_state *states = malloc(engine->decoders.count * sizeof *states);
+    if (!states)
+        return FAIL_MEMORY(&engine->error);
+    if (engine->before_clearing && !engine->before_clearing(engine->owner, graph))
+        return false;
+    for (size_t i = 0; i < engine->decoders.count; i++) {
+        if (decoders[i]->walker.graph != graph)
+            continue;
+        walker_save(&decoders[i]->walker, &states[i]);
+        if (has_viewed_steps(decoders[i]))
+            lens_unview_steps(decoders[i]->walker.lens, next_step(decoders[i]), graph->rules.packs_addresses);
+    }
+    if (!graph_clear(graph))
+        return FAIL_MEMORY(&engine->error);
+    for (size_t i = 0; i < engine->decoders.count; i++) {
+        if (decoders[i]->walker.graph != graph)
+            continue;
+        walker_restore(&decoders[i]->walker, graph, &states[i]);
+        if (has_viewed_steps(decoders[i]))
+            view_steps(decoders[i]);
+    }
+    return true;
+}
+
 static void take_run(struct decoder *decoder, struct flow_batch *batch, const struct run *run)
 {
     const struct runs *runs = &batch->graph->runs;
@@ -240,6 +285,8 @@ static bool advance(struct decoder *decoder, struct flow_batch *batch, size_t ma
         decoder->after_gap = NULL;
     } else if (decoder->must_locate) {
         decoder_locate(decoder);
+    } else if (decoder->must_view) {
+        view_steps(decoder);
     } else if (!walker_is_at_note(walker)) {
         size_t count = walker_collect_known_runs(walker, batch->runs + batch->count, max_runs - batch->count);
         batch->count += batch->context.is_selected ? count : 0;
@@ -249,6 +296,7 @@ static bool advance(struct decoder *decoder, struct flow_batch *batch, size_t ma
         if (note->kind == NOTE_END)
             return false;
         walker->step++;
+        decoder->must_view = walker->lens;
         run = decoder_apply_note(decoder, note);
     }
     if (run)
@@ -277,11 +325,14 @@ enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *bat
     if (result != DECODER_GOES_ON)
         return result;
     if (!decoder->event_count) {
-        if (graph_is_full(batch->graph) && !decoder->after_gap &&
-            !engine_clear_graph(decoder->engine, batch->graph))
+        if (graph_is_full(batch->graph) && !decoder->after_gap && !clear_graph(decoder->engine, batch->graph))
             return DECODER_FAILED;
-        while (advance(decoder, batch, max_runs))
+        while (!batch->graph->views.has_failed && advance(decoder, batch, max_runs))
             continue;
+        if (batch->graph->views.has_failed) {
+            error_set(&decoder->engine->error, "out of memory");
+            return DECODER_FAILED;
+        }
     }
     if (decoder->event_count) {
         batch->event = decoder->events[0];

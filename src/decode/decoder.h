@@ -34,6 +34,7 @@ struct decoder {
     struct flow_context context;
     const uint32_t *after_gap; /* the rest of a path that had a gap */
     bool must_locate;
+    bool must_view; /* the steps up to the next note still have their real addresses */
     unsigned event_count;
     struct flow_event events[4];
     _Alignas(8) uint8_t frontend[FRONTEND_STATE_SIZE];
@@ -41,7 +42,7 @@ struct decoder {
     struct steps steps;
 };
 
-/* It belongs to the engine's thread, and is freed with free() when the engine is done with. */
+/* It belongs to the engine, which frees it. */
 struct decoder *decoder_open(struct engine *engine);
 
 /* Begins at a seam, or with none at the stream's start. It will stop at the first seam at or after `limit`.
@@ -64,5 +65,6 @@ void decoder_save(const struct decoder *decoder, struct seam *seam);
 static inline bool decoder_is_walking(const struct decoder *decoder)
 {
     return decoder->walker.graph && decoder->context.is_selected && !decoder->event_count &&
-           !decoder->after_gap && !decoder->must_locate && !walker_is_at_note(&decoder->walker);
+           !decoder->after_gap && !decoder->must_locate && !decoder->must_view &&
+           !walker_is_at_note(&decoder->walker);
 }

@@ -1,5 +1,7 @@
 #include "decode/engine.h"
 
+#include "decode/decoder.h"
+
 enum { LARGE_TRACE_SIZE = 4 << 20 };
 
 struct engine engine_make(const struct capture *capture, const struct decode_options *options,
@@ -24,43 +26,45 @@ void engine_free(struct engine *engine)
     VEC_EACH (graph, &engine->graphs)
         free_graph(*graph);
     VEC_FREE(&engine->graphs);
-    VEC_FREE(&engine->walkers);
+    VEC_EACH (decoder, &engine->decoders)
+        free(*decoder);
+    VEC_FREE(&engine->decoders);
 }
 
-struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules)
+void engine_retire(struct engine *engine)
+{
+    size_t kept = 0;
+    VEC_EACH (graph, &engine->graphs) {
+        /* Filters name files by the capture's own strings. */
+        if (!(*graph)->is_viewed || (*graph)->rules.filter_count) {
+            free_graph(*graph);
+            continue;
+        }
+        graph_retire(*graph);
+        (*graph)->number = (uint32_t)kept;
+        engine->graphs.items[kept++] = *graph;
+    }
+    engine->graphs.count = kept;
+    VEC_EACH (decoder, &engine->decoders)
+        (*decoder)->walker.graph = NULL;
+}
+
+struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules, bool is_viewed)
 {
     VEC_EACH (graph, &engine->graphs)
-        if (memcmp(&(*graph)->rules, rules, sizeof *rules) == 0)
+        if (memcmp(&(*graph)->rules, rules, sizeof *rules) == 0 && (*graph)->is_viewed == is_viewed)
             return *graph;
     uint32_t limit = engine->options->graph_limit ? MIN(engine->options->graph_limit, GRAPH_DEFAULT_LIMIT)
                                                   : GRAPH_DEFAULT_LIMIT;
     struct graph *graph = malloc(sizeof *graph);
-    if (graph && graph_open(graph, limit, engine->is_large) && VEC_PUSH(&engine->graphs, graph)) {
-        graph->rules = *rules;
+    if (graph && graph_open(graph, rules, limit, engine->is_large, is_viewed) &&
+        VEC_PUSH(&engine->graphs, graph)) {
         graph->number = (uint32_t)engine->graphs.count - 1;
         return graph;
     }
     free_graph(graph);
     error_set(&engine->error, "out of memory");
     return NULL;
-}
-
-bool engine_clear_graph(struct engine *engine, struct graph *graph)
-{
-    struct walker **walkers = engine->walkers.items;
-    AUTO_FREE struct walker_state *states = malloc(engine->walkers.count * sizeof *states);
-    if (!states)
-        return FAIL_MEMORY(&engine->error);
-    if (engine->before_clearing && !engine->before_clearing(engine->owner, graph))
-        return false;
-    for (size_t i = 0; i < engine->walkers.count; i++)
-        if (walkers[i]->graph == graph)
-            walker_save(walkers[i], &states[i]);
-    graph_clear(graph);
-    for (size_t i = 0; i < engine->walkers.count; i++)
-        if (walkers[i]->graph == graph)
-            walker_restore(walkers[i], graph, &states[i]);
-    return true;
 }
 
 enum clock_use engine_clock_use(const struct engine *engine, const struct stream *stream)

@@ -14,10 +14,11 @@ struct engine {
     const struct decode_options *options;
     struct detail detail;
     struct error error;
-    bool is_large; /* much trace is coming */
+    bool is_large;    /* much trace is coming */
+    bool shares_code; /* its graphs are viewed, so their blocks have no real addresses: for counting */
     uint64_t steps_parsed;
     VEC(struct graph *) graphs;
-    VEC(struct walker *) walkers;
+    VEC(struct decoder *) decoders;
 
     /* If set, is called before a graph is emptied. */
     bool (*before_clearing)(void *owner, struct graph *graph);
@@ -28,10 +29,10 @@ struct engine engine_make(const struct capture *capture, const struct decode_opt
                           struct detail detail);
 void engine_free(struct engine *engine);
 
-struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules);
+/* Ends its work on a capture, keeping of its graphs what another one can use. */
+void engine_retire(struct engine *engine);
 
-/* Empties a graph that is full, and puts its walkers back where they were. */
-bool engine_clear_graph(struct engine *engine, struct graph *graph);
+struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *rules, bool is_viewed);
 
 /* As little of a stream's clock as the request allows. */
 enum clock_use engine_clock_use(const struct engine *engine, const struct stream *stream);

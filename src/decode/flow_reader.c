@@ -73,8 +73,6 @@ void flow_reader_close(struct flow_reader *reader)
         return;
     if (reader->done_size < reader->total_size)
         progress_report(&reader->progress, reader->total_size, reader->total_size);
-    VEC_EACH (taker, &reader->takers)
-        free(taker->decoder);
     VEC_FREE(&reader->takers);
     engine_free(&reader->engine);
     free(reader);

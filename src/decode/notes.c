@@ -12,15 +12,15 @@ static void queue_gap(struct decoder *decoder, enum gap_cause cause, uint32_t bl
 {
     if (!decoder->context.is_selected)
         return;
-    struct blocks *blocks = &decoder->walker.graph->blocks;
-    const struct block *block = &blocks->all[block_id];
-    const struct mapping *mapping =
-        block_is_code(block) ? domain_mapping(blocks_domain_of(blocks, block_id), block->address) : NULL;
+    const struct block *block = &decoder->walker.graph->blocks.all[block_id];
+    uint64_t address = walker_address_of(&decoder->walker, block_id);
+    struct mapping mapping;
     struct gap gap = {
         .stream = decoder->stream,
         .offset = reader_file_offset(&decoder->reader, current_index(decoder)),
-        .address = block->address,
-        .image = mapping ? mapping->image : NULL,
+        .address = address,
+        .image = block_is_code(block) && space_find(decoder->walker.space, address, &mapping) ? mapping.image
+                                                                                              : NULL,
         .cause = cause,
         .has_address = block_is_code(block),
     };
@@ -121,7 +121,7 @@ static struct run *synchronise(struct decoder *decoder, const struct note *note)
 static struct run *change_isa(struct decoder *decoder, enum isa isa)
 {
     struct run *run = walker_awaits_target(&decoder->walker) ? lose(decoder, GAP_NO_ADDRESS) : NULL;
-    walker_move(&decoder->walker, decoder->context.where.space, isa);
+    walker_change_isa(&decoder->walker, isa);
     return run;
 }
 

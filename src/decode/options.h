@@ -33,6 +33,8 @@ struct decode_options {
     unsigned jobs;
     struct progress progress;
     /* These never change a result. */
+    struct count_cache *cache; /* for counting; may be NULL */
+    bool always_shares_code;
     uint64_t piece_size;
     uint32_t graph_limit;
     bool avoids_simd;

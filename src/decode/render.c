@@ -135,8 +135,6 @@ static void work(void *context, unsigned index)
         schedule_fail(&job->schedule, &worker.engine.error);
     if (worker.render_state)
         job->renderer->close(worker.render_state);
-    free(worker.decoder);
-    free(worker.spare);
     buffer_free(&worker.output);
     engine_free(&worker.engine);
 }

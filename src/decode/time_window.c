@@ -53,7 +53,7 @@ bool find_stream_ranges(const struct capture *capture, const struct decode_optio
         return false;
     AUTO(engine_free) struct engine engine = engine_make(capture, options, (struct detail){0});
     engine.is_large = false;
-    AUTO_FREE struct decoder *decoder = has_window ? decoder_open(&engine) : NULL;
+    struct decoder *decoder = has_window ? decoder_open(&engine) : NULL;
     VEC_EACH (stream, &capture->streams) {
         struct stream_range range = {*stream, 0, UINT64_MAX};
         if (!selection_has_stream(&options->selection, *stream) || (has_window && !(*stream)->has_clock))

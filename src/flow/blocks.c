@@ -40,6 +40,12 @@ static uint32_t add_block(struct blocks *blocks, struct block block)
 
 uint16_t blocks_domain(struct blocks *blocks, const struct space *space, enum isa isa)
 {
+    if (index_is_crowded(&blocks->domain_index, blocks->domain_count)) {
+        index_enlarge(&blocks->domain_index);
+        for (uint32_t id = 1; id < blocks->domain_count; id++)
+            index_insert(&blocks->domain_index,
+                         hash_mix((uintptr_t)blocks->domains[id].space + blocks->domains[id].isa), id);
+    }
     uint32_t *slot = index_first(&blocks->domain_index, hash_mix((uintptr_t)space + isa));
     while (*slot && (blocks->domains[*slot].space != space || blocks->domains[*slot].isa != isa))
         slot++;
@@ -87,11 +93,6 @@ uint32_t blocks_at(struct blocks *blocks, uint16_t domain, uint64_t address)
     if (index_is_crowded(&blocks->index, blocks->count))
         grow_index(blocks);
     return id;
-}
-
-uint64_t blocks_key_address(const struct blocks *blocks, uint32_t id)
-{
-    return blocks->all[id].address | (blocks_domain_of(blocks, id)->isa == ISA_T32);
 }
 
 const struct mapping *domain_mapping(struct domain *domain, uint64_t address)

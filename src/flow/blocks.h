@@ -57,9 +57,6 @@ uint16_t blocks_domain(struct blocks *blocks, const struct space *space, enum is
 /* The block at an address. In A32 and T32 domains, bit 0 of the address chooses between the two. */
 uint32_t blocks_at(struct blocks *blocks, uint16_t domain, uint64_t address);
 
-/* The address under which blocks_at finds a block. */
-uint64_t blocks_key_address(const struct blocks *blocks, uint32_t id);
-
 void blocks_decode(struct blocks *blocks, uint32_t id, uint32_t enders);
 
 /* A new block of the first `size` bytes of a decoded one, which must end between instructions. */

@@ -27,6 +27,9 @@ struct parse_request {
     const void *config; /* the protocol's own */
     enum simd simd;
     enum clock_use clock;
+    /* If `quiet_until` is set, a coarse clock matters only outside these ticks. A front end may then leave
+     * out the times inside, provided that it ends the batch after one outside. */
+    uint64_t quiet_from, quiet_until;
     bool wants_remarks; /* the notes that do not steer decoding */
     size_t seam_from;   /* stop at the first seam at or after this index */
 };

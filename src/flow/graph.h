@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flow/runs.h"
+#include "flow/views.h"
 
 enum { GRAPH_DEFAULT_LIMIT = 1 << 20 };
 
@@ -10,34 +11,32 @@ struct graph {
     struct flow_rules rules;
     struct blocks blocks;
     struct runs runs;
+    bool is_viewed; /* the addresses in its steps are viewed ones, and its blocks may lie in modules */
+    struct views views;
     uint32_t number;     /* among its owner's graphs, from 0 */
     uint32_t generation; /* rises when it is emptied */
     uint32_t limit;      /* in runs, at most the default; the other tables are limited in proportion */
 };
 
-/* `large` says that much trace is coming, so that memory is better taken in bulk. */
-static inline bool graph_open(struct graph *graph, uint32_t limit, bool large)
-{
-    *graph = (struct graph){.limit = limit};
-    return blocks_open(&graph->blocks, large) && runs_open(&graph->runs, large);
-}
+/* `is_large` says that much trace is coming, so that memory is better taken in bulk. */
+bool graph_open(struct graph *graph, const struct flow_rules *rules, uint32_t limit, bool is_large,
+                bool is_viewed);
+void graph_close(struct graph *graph);
+bool graph_clear(struct graph *graph);
 
-static inline void graph_close(struct graph *graph)
-{
-    blocks_close(&graph->blocks);
-    runs_close(&graph->runs);
-}
+/* Lets a viewed graph outlive its capture, keeping what other captures can use. */
+void graph_retire(struct graph *graph);
 
-static inline void graph_clear(struct graph *graph)
-{
-    graph->generation++;
-    blocks_clear(&graph->blocks);
-    runs_clear(&graph->runs);
-}
+/* The block that a step's address names, for a walker in a domain. */
+uint32_t graph_block_at(struct graph *graph, uint16_t domain, uint64_t address);
+
+/* A step's address as that domain has it, or 0 if no direct branch could lead there. */
+uint64_t graph_address_in(const struct graph *graph, uint16_t domain, uint64_t address);
 
 /* Until this is true, the tables have room for several more runs of the greatest length. */
 static inline bool graph_is_full(const struct graph *graph)
 {
     return graph->runs.count >= graph->limit || graph->blocks.count >= graph->limit / 2 ||
-           graph->runs.path_words >= 8 * graph->limit || graph->blocks.domain_count >= MAX_DOMAINS / 4;
+           graph->runs.path_words >= 8 * graph->limit || graph->blocks.domain_count >= MAX_DOMAINS / 4 ||
+           graph->views.all.count >= VIEWS_LIMIT;
 }

@@ -24,7 +24,8 @@ struct flow_rules {
     uint16_t returns;      /* an enum return_rule */
     /* A target belongs to the next indirect branch, however far ahead. Otherwise that branch took a bit, and
      * a target that no branch waits for just says where execution is. */
-    uint16_t targets_lead;
-    uint32_t filter_count; /* tracing may stop, with no address, at a direct branch that these filter out */
+    uint8_t targets_lead;
+    uint8_t packs_addresses; /* with step_pack_address */
+    uint32_t filter_count;   /* tracing may stop, with no address, at a direct branch that these filter out */
     struct address_filter filters[MAX_ADDRESS_FILTERS];
 };

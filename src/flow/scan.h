@@ -136,8 +136,8 @@ static inline void scan_meanings_set_outcomes(struct scan_meanings *meanings, ui
 /* Has bit 7 set for the codes of short packets of outcomes. */
 typedef byte_vector short_function(byte_vector codes);
 
-/* The address of the packet at `packet`, as it stands in a step, or 0. */
-typedef uint64_t address_function(const uint8_t *packet, size_t code, void *state);
+/* What a packet adds to a step as its last: its meaning, and its address if it has one. */
+typedef uint64_t step_function(const uint8_t *packet, size_t code, void *state);
 
 /* Of a group of packets, those that end a step: all but the first, third and so on of each series of short
  * ones. */
@@ -152,7 +152,7 @@ static inline uint64_t step_ends(uint64_t shorts, bool one_waits)
 
 VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes,
                                    const struct scan_meanings *meanings, short_function *is_short,
-                                   address_function *address_of, void *state, struct steps *steps)
+                                   step_function *step_of, void *state, struct steps *steps)
 {
     size_t count = steps->count;
     uint64_t waiting = steps->bits;
@@ -170,7 +170,7 @@ VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes
         for (; ends; ends &= ends - 1, count++) {
             size_t last = lowest_bit(ends), code = codes[last], start = starts[last];
             steps->offsets[count] = (uint16_t)start;
-            steps->words[count] = address_of(bytes + start, code, state) | meanings->last[code] | first;
+            steps->words[count] = step_of(bytes + start, code, state) | first;
             first = meanings->first[codes[last + 1]];
         }
     }

@@ -100,6 +100,22 @@ static inline bool step_holds_address(uint64_t address)
     return step_address(address << STEP_ADDRESS_SHIFT) == address;
 }
 
+/* AArch64 has 48 bits of address in each half, which is one too many. No Arm address ends in binary 10, so
+ * that ending stands for the top 16 bits being inverted. */
+enum { STEP_PACKED_MARK = 2 };
+
+static inline uint64_t step_pack_address(uint64_t address)
+{
+    uint64_t inverted = address ^ ~low_bits(64 - STEP_ADDRESS_SHIFT);
+    return !(address & 3) && step_holds_address(inverted) ? inverted | STEP_PACKED_MARK : address;
+}
+
+static inline uint64_t step_unpack_address(uint64_t address)
+{
+    return (address & 3) == STEP_PACKED_MARK ? address ^ STEP_PACKED_MARK ^ ~low_bits(64 - STEP_ADDRESS_SHIFT)
+                                             : address;
+}
+
 static inline uint64_t step_make(uint32_t bits, enum step_op op, uint64_t address)
 {
     return address << STEP_ADDRESS_SHIFT | (uint64_t)op << STEP_OP_SHIFT | bits;

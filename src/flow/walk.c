@@ -60,7 +60,7 @@ static bool use_bit(struct walk *walk)
 
 static uint32_t addressed_block(const struct walk *walk)
 {
-    return blocks_at(walk->blocks, current(walk)->domain, walk->address);
+    return graph_block_at(walk->graph, current(walk)->domain, walk->address);
 }
 
 static void push_return(struct walk *walk)
@@ -229,7 +229,8 @@ static void wait_for_address(struct walk *walk)
 
 static uint64_t plain_address(const struct walk *walk)
 {
-    return walk->address & ~low_bits(isa_alignment_shift(blocks_domain_of(walk->blocks, walk->block)->isa));
+    return graph_address_in(walk->graph, current(walk)->domain, walk->address) &
+           ~low_bits(isa_alignment_shift(blocks_domain_of(walk->blocks, walk->block)->isa));
 }
 
 static bool enters_guest(const struct walk *walk)
@@ -398,7 +399,7 @@ static bool try_leaving(struct walk *walk)
     uint64_t target = 0;
     if (insn_is(block->kind, INSNS_DIRECT))
         target = walk->blocks->all[blocks_next(walk->blocks, walk->block, true)].address;
-    bool taken = target && (walk->address ? target == walk->address : leaves_filters(walk, target));
+    bool taken = target && (walk->address ? target == plain_address(walk) : leaves_filters(walk, target));
     if (!taken && !block->conditional && !(block->kind == INSN_SET_PAGE_TABLE && !walk->address))
         return false;
     record(walk, taken ? PATH_TAKEN : PATH_FALLS);
@@ -420,8 +421,8 @@ static void cross_unprompted(struct walk *walk)
     const struct block *block = current(walk);
     bool seeks_address = !walk->bit_count && (walk->op == STEP_UNTIL || walk->op == STEP_UNTIL_OR_JUMP);
     bool is_indirect = insn_is(block->kind, INSNS_INDIRECT | 1 << INSN_SYSTEM_CALL);
-    if (seeks_address && starts_from(walk, walk->address)) {
-        run_until(walk, walk->address);
+    if (seeks_address && starts_from(walk, plain_address(walk))) {
+        run_until(walk, plain_address(walk));
     } else if (walk->op == STEP_APPROACH &&
                (is_indirect || block->conditional || block->kind == INSN_SET_PAGE_TABLE)) {
         stop_before_last_instruction(walk);
@@ -609,13 +610,7 @@ struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input)
     } else if (node & NODE_READS_STEP) {
         add_input(&walk, input & low_bits(STEP_OP_SHIFT), step_op(input), step_address(input));
     } else if (input) {
-        /* The call may have been made under an earlier version of the address space. */
-        const struct domain *here = blocks_domain_of(walk.blocks, walk.block);
-        const struct domain *there = blocks_domain_of(walk.blocks, (uint32_t)input);
-        arrive(&walk, here->space == there->space
-                          ? (uint32_t)input
-                          : blocks_at(walk.blocks, blocks_domain(walk.blocks, here->space, there->isa),
-                                      blocks_key_address(walk.blocks, (uint32_t)input)));
+        arrive(&walk, (uint32_t)input);
     } else {
         lose(&walk, GAP_UNSEEN_CALL);
     }

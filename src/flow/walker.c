@@ -2,100 +2,6 @@
 
 #include "flow/walk.h"
 
-static uint32_t make_node(struct graph *graph, uint32_t flags, struct held held)
-{
-    return flags & NODE_HOLDS ? runs_hold(&graph->runs, held) | flags : held.block << NODE_SHIFT | flags;
-}
-
-/* The block for an address, or the one that stands for `state` if that is no code. */
-static uint32_t block_in(struct blocks *blocks, const struct space *space, struct saved_block saved,
-                         unsigned state)
-{
-    uint16_t domain = blocks_domain(blocks, space, (enum isa)saved.isa);
-    if (state >= BLOCK_OFF)
-        return state == BLOCK_OFF ? blocks->domains[domain].off : blocks->domains[domain].lost;
-    return blocks_at(blocks, domain, saved.address | (saved.isa == ISA_T32));
-}
-
-static struct saved_block saved_block(const struct blocks *blocks, uint32_t id)
-{
-    return (struct saved_block){blocks->all[id].address, blocks_domain_of(blocks, id)->isa};
-}
-
-void walker_start(struct walker *walker, struct graph *graph, const struct space *space, enum isa isa)
-{
-    walker->graph = graph;
-    walker->node = block_in(&graph->blocks, space, (struct saved_block){.isa = isa}, BLOCK_OFF)
-                       << NODE_SHIFT |
-                   NODE_READS_STEP;
-    walker_forget_calls(walker);
-}
-
-void walker_save(const struct walker *walker, struct walker_state *state)
-{
-    const struct blocks *blocks = &walker->graph->blocks;
-    uint32_t block = walker_block(walker);
-    memset(state, 0, sizeof *state);
-    state->space = blocks_domain_of(blocks, block)->space;
-    state->place = saved_block(blocks, block);
-    if (walker->node & NODE_HOLDS)
-        state->held = walker->graph->runs.held[walker->node >> NODE_SHIFT];
-    state->held.block = block_is_code(&blocks->all[block]) ? BLOCK_UNDECODED : blocks->all[block].state;
-    if (state->held.block != BLOCK_UNDECODED && isa_is_aarch32((enum isa)state->place.isa))
-        state->place.isa = ISA_A32; /* the next address says which */
-    state->node_flags = walker->node & (uint32_t)low_bits(NODE_SHIFT);
-    state->depth = (uint32_t)(walker->top - walker->stack);
-    for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
-        state->stack[i] =
-            walker->stack[i] ? saved_block(blocks, walker->stack[i]) : (struct saved_block){.isa = ISA_COUNT};
-}
-
-void walker_restore(struct walker *walker, struct graph *graph, const struct walker_state *state)
-{
-    struct held held = state->held;
-    held.block = block_in(&graph->blocks, state->space, state->place, state->held.block);
-    if (state->node_flags & (NODE_AWAITS | NODE_HOLDS) &&
-        graph->blocks.all[held.block].state == BLOCK_UNDECODED)
-        blocks_decode(&graph->blocks, held.block, graph->rules.block_enders);
-    walker->graph = graph;
-    walker_forget_calls(walker);
-    walker->node = make_node(graph, state->node_flags, held);
-    walker->top = walker->stack + state->depth;
-    for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
-        walker->stack[i] =
-            state->stack[i].isa == ISA_COUNT ? 0 : block_in(&graph->blocks, state->space, state->stack[i], 0);
-}
-
-void walker_move(struct walker *walker, const struct space *space, enum isa isa)
-{
-    struct blocks *blocks = &walker->graph->blocks;
-    uint32_t block = walker_block(walker);
-    struct saved_block place = {blocks->all[block].address, isa};
-    walker->node = block_in(blocks, space, place, blocks->all[block].state) << NODE_SHIFT | NODE_READS_STEP;
-}
-
-bool walker_enter_space(struct walker *walker, const struct space *space)
-{
-    struct blocks *blocks = &walker->graph->blocks;
-    uint32_t block = walker_block(walker);
-    struct domain *domain = blocks_domain_of(blocks, block);
-    if (!walker_awaits_target(walker)) {
-        walker_move(walker, space, domain->isa);
-        return true;
-    }
-    uint64_t address = blocks->all[block].address;
-    const struct mapping *old = domain_mapping(domain, address);
-    struct mapping new;
-    if (!old || !space_find(space, address, &new) || new.image != old->image ||
-        mapping_offset_of(&new, address) != mapping_offset_of(old, address))
-        return false;
-    struct walker_state state;
-    walker_save(walker, &state);
-    state.space = space;
-    walker_restore(walker, walker->graph, &state);
-    return true;
-}
-
 /* The stack is aligned so that one bit of the address tells. */
 static bool stack_is_out_of_bounds(const uint32_t *top)
 {
@@ -152,9 +58,14 @@ struct run *walker_advance(struct walker *walker)
 
 struct run *walker_advance_by_note(struct walker *walker, const struct note *note)
 {
-    if (note->detail < STEP_NOTE && step_holds_address(note->address))
-        return take_input(walker, step_make(STEP_NO_BITS, (enum step_op)note->detail, note->address));
-    return take(walker, walk_note(walker->graph, walker->node, note));
+    struct note viewed = *note;
+    if (walker->lens)
+        viewed.address =
+            lens_view(walker->lens, walker->graph->rules.packs_addresses ? step_unpack_address(note->address)
+                                                                         : note->address);
+    if (viewed.detail < STEP_NOTE && step_holds_address(viewed.address))
+        return take_input(walker, step_make(STEP_NO_BITS, (enum step_op)viewed.detail, viewed.address));
+    return take(walker, walk_note(walker->graph, walker->node, &viewed));
 }
 
 /* The part of a walker that the counting loop keeps in registers. */

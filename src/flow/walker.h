@@ -12,14 +12,16 @@ enum {
 
 struct walker {
     struct graph *graph;
-    const uint64_t *step; /* the next one */
-    uint32_t *top;        /* above the last call; a node that reads the stack finds its popped block here */
+    const struct space *space; /* the real one */
+    struct lens *lens;         /* for that space, if the graph is viewed */
+    const uint64_t *step;      /* the next one */
+    uint32_t *top; /* above the last call; a node that reads the stack finds its popped block here */
     uint32_t node;
     uint32_t *stack; /* in `room`, at an odd multiple of its size */
     uint32_t room[1 + 3 * WALKER_STACK_DEPTH + RUN_PUSHES + 1];
 };
 
-/* A walker without its graph. Compared with memcmp, so unused parts are zero. */
+/* A walker without its graph, in real addresses. Compared with memcmp, so unused parts are zero. */
 struct walker_state {
     const struct space *space;
     struct held held; /* its `block` is a block_state */
@@ -39,11 +41,14 @@ static inline bool walker_awaits_target(const struct walker *walker)
     return walker->node & (NODE_AWAITS | NODE_HOLDS);
 }
 
-/* Goes on at the same address in another space or instruction set. Not while it awaits a target. */
-void walker_move(struct walker *walker, const struct space *space, enum isa isa);
+/* The real address of a block that the walker has come by. */
+uint64_t walker_address_of(const struct walker *walker, uint32_t id);
 
-/* The same for a space alone, at any time. False if the branch whose target it awaits is not in that space.
- */
+/* Goes on at the same address in another instruction set. Not while it awaits a target. */
+void walker_change_isa(struct walker *walker, enum isa isa);
+
+/* Goes on in another space, with the same addresses on its stack. False if the branch whose target it awaits
+ * is not in that space. */
 bool walker_enter_space(struct walker *walker, const struct space *space);
 
 static inline void walker_forget_calls(struct walker *walker)

@@ -94,11 +94,11 @@ VECTOR_INLINE byte_vector is_tnt(byte_vector headers)
     return VECTOR_IS(headers & 1, 0);
 }
 
-static ALWAYS_INLINE uint64_t address_of(const uint8_t *packet, size_t header, void *state)
+static ALWAYS_INLINE uint64_t step_of(const uint8_t *packet, size_t header, void *state)
 {
     uint64_t *last = state;
     *last ^= (*last ^ load64(packet) << 8) & tables.sent[header];
-    return *last & tables.shown[header];
+    return (*last & tables.shown[header]) | tables.meanings.last[header];
 }
 
 VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request,
@@ -110,7 +110,7 @@ VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse
     struct scan scan;
     for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps);) {
         scan_packets(&scan, window, guess, &variant);
-        scan_make_steps(&scan, window->bytes, &tables.meanings, is_tnt, address_of, &last, steps);
+        scan_make_steps(&scan, window->bytes, &tables.meanings, is_tnt, step_of, &last, steps);
     }
     context->last_ip = step_address(last);
 }
