@@ -113,6 +113,7 @@ static int add_capture(struct merged_input *merged, const struct input_options *
     int status = input_open_path(&input, options, path, error);
     if (status != STATUS_OK)
         return status;
+    input.decode.cache = merged->has_several ? &merged->cache : NULL;
     if (!tally_capture(&tally, input.capture, &input.decode, error))
         return STATUS_FAILED;
     input_tell_skipped_streams(&input);
@@ -153,6 +154,7 @@ static bool set_up_finder(struct finder *finder, const struct input_options *opt
 static int add_inputs(struct merged_input *input, const struct input_options *options, const path_list *paths,
                       struct error *error)
 {
+    input->has_several = paths->count > 1;
     VEC_EACH (path, paths) {
         progress_bar_set_input((size_t)(path - paths->items), paths->count);
         int status = add_input(input, options, *path, error);
@@ -197,6 +199,7 @@ int merged_input_open(struct merged_input *input, const struct invocation *call,
                     set_up_finder(&input->set.images.finder, &options, error);
     int status = is_ready ? add_inputs(input, &options, &paths, error) : STATUS_FAILED;
     VEC_FREE(&options.binaries);
+    count_cache_free(&input->cache);
     return status;
 }
 

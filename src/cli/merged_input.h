@@ -9,7 +9,8 @@ struct merged_input {
     const char *known_binary; /* the caller may name a file that is searched before --binaries */
     struct count_set set;
     uint64_t skipped;
-    bool is_strict, has_selection;
+    bool is_strict, has_selection, has_several;
+    struct count_cache cache; /* while several inputs are being read */
 };
 
 /* Returns an exit status. A zeroed input can be closed. */

@@ -33,3 +33,12 @@ bool context_is_outdated(const struct flow_context *context, const struct captur
     uint64_t time = time_from_ticks(&capture->time, context->coarse_ticks);
     return can_use_clock(context, capture) && (time < context->where.from || time >= context->where.until);
 }
+
+void context_find_quiet_ticks(const struct flow_context *context, const struct capture *capture,
+                              uint64_t *from, uint64_t *until)
+{
+    bool is_known =
+        can_use_clock(context, capture) && !capture->time.mask && !context_is_outdated(context, capture);
+    *from = context->where.from ? time_to_ticks(&capture->time, context->where.from) : 0;
+    *until = is_known ? time_to_ticks(&capture->time, context->where.until) : 0;
+}

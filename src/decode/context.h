@@ -11,3 +11,7 @@ struct whereabouts context_locate(const struct flow_context *context, const stru
 
 /* Whether the context's clock has left the time for which its whereabouts hold. */
 bool context_is_outdated(const struct flow_context *context, const struct capture *capture);
+
+/* The ticks during which it cannot become outdated; `until` gets 0 if that is not known. */
+void context_find_quiet_ticks(const struct flow_context *context, const struct capture *capture,
+                              uint64_t *from, uint64_t *until);

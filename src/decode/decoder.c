@@ -1,5 +1,6 @@
 #include "decode/decoder.h"
 
+#include "decode/context.h"
 #include "decode/notes.h"
 
 enum {
@@ -117,6 +118,9 @@ static bool parse(struct decoder *decoder)
     if (!reader_fill(reader, &decoder->engine->error))
         return false;
     decoder->request.seam_from = reader->boundary_index + (reader->boundary_index != SIZE_MAX);
+    if (decoder->request.clock == CLOCK_COARSE)
+        context_find_quiet_ticks(&decoder->context, decoder->engine->capture, &decoder->request.quiet_from,
+                                 &decoder->request.quiet_until);
     if (reader_is_used_up(reader))
         end_segment(decoder);
     else if (reader->segment->source->frontend->parse(decoder->frontend, &decoder->request, &reader->window,

@@ -179,10 +179,8 @@ void lens_view_steps(struct lens *lens, uint64_t *steps, bool are_packed)
     const uint64_t op_mask = (uint64_t)7 << STEP_OP_SHIFT;
     const uint64_t page_mask =
         ~low_bits(PAGE_SHIFT_IN_STEP) | (are_packed ? (uint64_t)3 << STEP_ADDRESS_SHIFT : 0);
-    if (!lens->cache && !provide_cache(lens)) {
-        *steps = step_make(STEP_NO_BITS, STEP_NOTE, 0); /* keeps the counting loop off real addresses */
+    if (!lens->cache && !provide_cache(lens))
         return;
-    }
     struct lens_entry *cache = lens->cache;
     for (uint64_t step; ((step = *steps) & op_mask) != op_mask; steps++) {
         uint64_t has_address = -(uint64_t)((step & op_mask) != 0), page = step & page_mask;

@@ -31,6 +31,7 @@ struct parser {
     const struct pt_config *config;
     struct window *window; /* already past the current packet */
     struct steps *steps;
+    bool ends_batch;
 };
 
 static void get_rules(const void *config, struct flow_rules *rules, enum isa *first_isa)
@@ -70,8 +71,12 @@ static bool tracing_is_off(const struct parser *parser)
 
 static void add_time(struct parser *parser, uint64_t time)
 {
+    const struct parse_request *request = parser->request;
+    uint64_t coarse = parser->state->clock.coarse;
+    bool is_quiet = coarse >= request->quiet_from && coarse < request->quiet_until;
+    parser->ends_batch |= request->quiet_until && !is_quiet;
     parser->state->shown_time = time;
-    if (time)
+    if (time && (!is_quiet || parser->state->in_status))
         steps_note(parser->steps,
                    (struct note){.kind = NOTE_TIME, .value = time, .address = parser->state->clock.coarse});
 }
@@ -331,8 +336,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
                   struct steps *steps)
 {
     struct pt_state *state = state_bytes;
-    struct parser parser = {state, request, request->config, window, steps};
-    while (window->at < window->limit && !steps_are_full(steps)) {
+    struct parser parser = {state, request, request->config, window, steps, false};
+    while (window->at < window->limit && !steps_are_full(steps) && !parser.ends_batch) {
         if (!state->synced && !find_sync(&parser))
             continue;
         if (can_scan(&parser)) {

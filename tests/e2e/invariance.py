@@ -3,7 +3,8 @@ import json
 
 from harness import records, unspool
 
-WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64"]
+WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64"], \
+    ["--share-code", "--cache-limit", "256", "--piece-size", "100"]
 
 
 def assert_decodes_alike(*arguments):
