@@ -1,6 +1,6 @@
 #include "analysis/coverage_mapping.h"
 #include "base/number.h"
-#include "cli/merged_input.h"
+#include "cli/chosen_binary.h"
 #include "export/coverage_summary.h"
 #include "export/drcov.h"
 #include "export/lcov.h"
@@ -21,7 +21,7 @@ struct coverage_options {
 static const struct option_spec specs[] = {
     {"format", 'f', OPTION_CHOICE, AT(format), "lcov|drcov|summary", "lcov with -o, else a summary by file"},
     {"output", 'o', OPTION_TEXT, AT(output), "FILE", "where to write; standard output by default"},
-    {"dso", 0, OPTION_LIST, AT(dsos), "FILE", "only this binary, by path or file name; repeatable"},
+    {"dso", 0, OPTION_LIST, AT(dsos), "FILE", "only this binary: its file, name or build id; repeatable"},
     {"include", 0, OPTION_LIST, AT(includes), "PATTERN", "only sources whose path fits, such as '*/src/*'"},
     {"exclude", 0, OPTION_LIST, AT(excludes), "PATTERN", "no sources whose path fits, such as '/usr/*'"},
     {0},
@@ -41,32 +41,6 @@ static void job_close(struct job *job)
     merged_input_close(&job->input);
 }
 
-static bool has_run(const struct count_set *set, const struct image *image)
-{
-    return counts_of_image(&set->counts, image->id).blocks.count;
-}
-
-static bool mark_named(struct count_set *set, const char *name, struct map *marks, struct error *error)
-{
-    struct image *found = NULL;
-    bool is_file = access(name, F_OK) == 0 && !path_is_folder(name), ok = true;
-    if (is_file && !count_set_offer_file(set, name, &found, error))
-        return false;
-    if (found)
-        return map_add(marks, found->id, 1) || FAIL_MEMORY(error);
-    VEC_EACH (image, &set->images.all) {
-        if (strcmp((*image)->name, name) != 0 && strcmp(path_file_name((*image)->name), name) != 0)
-            continue;
-        if (is_file && strchr(name, '/'))
-            return FAIL(error, "%s is another build than the one that was recorded", name);
-        found = *image;
-        ok &= map_add(marks, found->id, 1);
-    }
-    return found ? ok || FAIL_MEMORY(error)
-                 : FAIL(error, "%s never ran, or another build of it did; 'unspool info' lists the binaries",
-                        name);
-}
-
 static bool choose_images(struct job *job, struct error *error)
 {
     struct count_set *set = &job->input.set;
@@ -75,15 +49,18 @@ static bool choose_images(struct job *job, struct error *error)
         merged_input_finish(&job->input);
         return FAIL(error, "there is no coverage: %s", merged_input_emptiness(&job->input));
     }
-    VEC_EACH (name, &job->options->dsos)
-        if (!mark_named(set, *name, &marks, error))
+    VEC_EACH (name, &job->options->dsos) {
+        const struct image *image = choose_binary(&job->input, *name, error);
+        if (!image || !(map_add(&marks, image->id, 1) || FAIL_MEMORY(error)))
             return false;
+    }
     AUTO_FREE struct image **sorted = count_set_sorted_images(set);
     if (!sorted || !VEC_RESERVE(&job->images, set->images.all.count))
         return FAIL_MEMORY(error);
     for (size_t i = 0; i < set->images.all.count; i++) {
         struct image *image = sorted[i];
-        if (marks.count ? !map_get(&marks, image->id) : !has_run(set, image))
+        if (marks.count ? !map_get(&marks, image->id)
+                        : !counts_of_image(&set->counts, image->id).blocks.count)
             continue;
         if (image_binary(image))
             job->images.items[job->images.count++] = image;
@@ -197,6 +174,8 @@ static int run(const struct invocation *call, struct error *error)
         return STATUS_FAILED;
     if (format == FORMAT_DRCOV && isatty(job.output.descriptor))
         return FAIL_USAGE(error, "drcov is binary, so name a file with -o");
+    if (options->dsos.count && chosen_binary_is_file(options->dsos.items[0]))
+        job.input.known_binary = options->dsos.items[0];
     int status = merged_input_open(&job.input, call, error);
     if (status != STATUS_OK)
         return status;
