@@ -1,7 +1,7 @@
 /* cmocka, with the headers that it needs before it. */
 #pragma once
 
-#include "base/common.h"
+#include "support/random.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,15 +9,3 @@
 #include <cmocka.h>
 
 #define TEST(name) static void name(void **unused __attribute__((unused)))
-
-/* A repeatable stream of random numbers. */
-struct random {
-    uint64_t state;
-};
-
-uint64_t random_next(struct random *random);
-
-static inline uint64_t random_below(struct random *random, uint64_t limit)
-{
-    return random_next(random) % limit;
-}

@@ -12,3 +12,8 @@ add_executable(timeshare timeshare.c timeshare_flow.c timeshare_machine.c)
 target_include_directories(timeshare PRIVATE ..)
 target_link_libraries(timeshare PRIVATE unspool_core)
 set_target_properties(timeshare PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(vector_agreement vector_agreement.c)
+target_include_directories(vector_agreement PRIVATE ..)
+target_link_libraries(vector_agreement PRIVATE unspool_core)
+add_test(NAME unit/vector_agreement COMMAND vector_agreement)
