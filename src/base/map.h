@@ -27,10 +27,13 @@ static inline bool map_add(struct map *map, uint64_t key, uint64_t amount)
 }
 
 /* Visits the slots that are in use, in no particular order. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `slot` is declared
 #define MAP_EACH(slot, map)                                                                         \
     for (const struct map_slot *slot = (map)->slots; (slot) && (slot) < (map)->slots + (map)->room; \
          (slot)++)                                                                                  \
         if ((slot)->key_plus_one)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline uint64_t map_slot_key(const struct map_slot *slot)
 {

@@ -24,9 +24,12 @@
 
 #define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared
 #define VEC_EACH(item, vec)                                                                                \
     for (__typeof__((vec)->items + 0) item = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; \
          (item)++)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define VEC_SORT(vec, compare) \
     ((vec)->count ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare) : (void)0)

@@ -143,6 +143,7 @@ static bool add_segment(struct loader *loader, const struct etm_part *part, stru
     stream->traces_threads = traces_threads(config);
     stream->skip_reason = stream->skip_reason ? stream->skip_reason : etm_unsupported_reason(config);
     VEC_LAST(&stream->segments)->ends_in_loss = part->stretch.flags & PERF_AUX_FLAG_TRUNCATED;
+    VEC_LAST(&stream->segments)->has_one_source = loader->units.count == 1;
     bool is_own = part->ring->cpu < 0 || unit->cpu == part->ring->cpu;
     return VEC_PUSH(&stream->hints, (struct time_hint){stream_size(stream), part->stretch.time,
                                                        is_own ? part->stretch.tid : -1}) ||

@@ -21,7 +21,9 @@ bool stream_begin_segment(struct stream *stream, const struct source *source, bo
                           struct error *error)
 {
     uint64_t position = stream_size(stream);
-    return VEC_PUSH(&stream->segments, (struct segment){position, position, source, is_framed, false}) ||
+    return VEC_PUSH(&stream->segments,
+                    (struct segment){
+                        .start = position, .end = position, .source = source, .is_framed = is_framed}) ||
            FAIL_MEMORY(error);
 }
 

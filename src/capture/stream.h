@@ -31,6 +31,7 @@ struct segment {
     const struct source *source;
     bool is_framed;
     bool ends_in_loss;
+    bool has_one_source; /* no other trace unit was recorded, so its frames should hold nothing else */
 };
 
 /* The kernel's word that the trace up to `end` was complete at a time, and whose it was. */

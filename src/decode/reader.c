@@ -81,20 +81,37 @@ static void add_data(struct reader *reader, uint8_t id, size_t size, uint64_t fr
     reader->next += frames_size;
 }
 
+/* A formatter repeats its ID every few frames. Data that goes on for longer under an ID that no source has
+ * follows a damaged frame. Returns how many of the plain frames come before that shows. */
+static size_t before_stray_data(struct reader *reader, const uint8_t *frames, size_t count)
+{
+    enum { MAX_FRAMES_WITHOUT_ID = 16 };
+    for (size_t i = MAX_FRAMES_WITHOUT_ID - MIN(reader->skipped_frames, MAX_FRAMES_WITHOUT_ID); i < count;
+         i++)
+        if (load64(frames + i * FRAME_SIZE) || load64(frames + i * FRAME_SIZE + 8))
+            return i;
+    reader->skipped_frames += count;
+    return count;
+}
+
 static void unpack(struct reader *reader, const uint8_t *frames, size_t count)
 {
     uint8_t wanted = reader->segment->source->trace_id;
     for (const uint8_t *end = frames + count * FRAME_SIZE; frames < end; frames += FRAME_SIZE) {
         uint8_t id = reader->id, *data = id == wanted ? reader->bytes + reader->window.size : NULL;
         size_t plain = frames_unpack_plain(reader->simd, frames, (size_t)(end - frames) / FRAME_SIZE, data);
-        add_data(reader, id, data ? plain * FRAME_DATA_SIZE : 0, plain * FRAME_SIZE);
-        frames += plain * FRAME_SIZE;
+        size_t sound =
+            !data && reader->segment->has_one_source ? before_stray_data(reader, frames, plain) : plain;
+        add_data(reader, id, data ? plain * FRAME_DATA_SIZE : 0, sound * FRAME_SIZE);
+        frames += sound * FRAME_SIZE;
         if (frames == end)
             break;
-        if (frame_is_barrier(frames)) {
+        if (sound < plain || frame_is_barrier(frames)) {
             reader->end = reader->next;
+            reader->id = sound < plain ? wanted : FRAME_NULL_ID;
             break;
         }
+        reader->skipped_frames = 0;
         add_data(reader, id, frame_unpack(frames, &reader->id, wanted, reader->bytes + reader->window.size),
                  FRAME_SIZE);
     }
@@ -168,6 +185,7 @@ bool reader_ends_in_loss(const struct reader *reader)
 struct place reader_next_start(const struct reader *reader)
 {
     uint32_t segment = (uint32_t)(reader->segment - reader->stream->segments.items);
-    return is_at_barrier(reader) ? (struct place){.position = reader->end + FRAME_SIZE, .segment = segment}
-                                 : (struct place){.position = reader->segment->end, .segment = segment + 1};
+    return is_at_barrier(reader)
+               ? (struct place){.position = reader->end + FRAME_SIZE, .segment = segment, .id = reader->id}
+               : (struct place){.position = reader->segment->end, .segment = segment + 1};
 }

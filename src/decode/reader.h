@@ -30,6 +30,7 @@ struct reader {
     uint64_t next, end; /* positions: of the next byte to read, and of the segment's end or a barrier */
     uint8_t id;
     uint16_t skip;
+    size_t skipped_frames; /* since the last change of ID */
     uint64_t boundary;
     size_t boundary_index; /* of the first byte from the boundary on; SIZE_MAX until that is read */
     size_t mark_count;

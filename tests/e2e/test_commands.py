@@ -60,11 +60,21 @@ class Listings(TestCase):
             data = bytearray(recording.capture.read_bytes())
             offsets = [int(row[0], 16) for row in records(unspool("packets", recording.capture).stdout)]
             for offset in generator.sample(offsets, 12):
-                data[offset] = generator.randrange(256)
+                data[offset + generator.randrange(16)] = generator.randrange(256)
             damaged = self.folder / f"{architecture}.data"
             damaged.write_bytes(data)
             self.assertGreater(assert_decodes_alike(damaged)[0]["gaps"], 0)
             self.assertIn("gap", unspool("stats", "--strict", damaged, status=3).stderr)
+
+    def test_a_damaged_frame_does_not_hide_the_rest_of_its_buffer(self):
+        _, recording = self.recordings["aarch64"]
+        data = bytearray(recording.capture.read_bytes())
+        offsets = [int(row[0], 16) for row in records(unspool("packets", recording.capture).stdout)]
+        data[offsets[len(offsets) // 10]] = 0x55 << 1 | 1
+        (self.folder / "stray.data").write_bytes(data)
+        totals, _ = assert_decodes_alike(self.folder / "stray.data")
+        self.assertEqual(totals["gaps_by_cause"]["lost-data"], 1)
+        self.assertGreater(totals["instructions"], 0.9 * stats(recording.capture)["instructions"])
 
     def test_info_names_streams_and_binaries(self):
         for _, program, recording in self.each():
