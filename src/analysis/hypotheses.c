@@ -1,5 +1,8 @@
 #include "analysis/hypotheses.h"
 
+/* Once some are dropped, the rest only improve a guess. */
+enum { MAX_OUTCOMES = 2048, MAX_OUTCOMES_IN_DOUBT = 64 };
+
 static void ensure_one(struct hypotheses *set)
 {
     if (!set->all.count)
@@ -31,7 +34,7 @@ static void mark_disagreements(struct hypotheses *set, uint32_t kept, uint32_t o
     }
 }
 
-static void add_outcome(struct hypotheses *set, const struct outcome *outcome)
+static void add_outcome(struct hypotheses *set, const struct outcome *outcome, struct map *seen)
 {
     const struct hypothesis *origin = &set->all.items[outcome->origin];
     struct decision decision = {origin->last_decision,
@@ -45,13 +48,16 @@ static void add_outcome(struct hypotheses *set, const struct outcome *outcome)
         return;
     }
     uint32_t place = (uint32_t)set->decisions.count;
-    VEC_EACH (same, &set->next) {
-        if (same->state.stack == outcome->state.stack && same->state.parked == outcome->state.parked) {
-            mark_disagreements(set, same->last_decision, place);
-            set->decisions.count--;
-            return;
-        }
+    uint64_t *same = set->all.count > 1
+                         ? map_at(seen, (uint64_t)outcome->state.stack << 32 | outcome->state.parked)
+                         : NULL;
+    if (same && *same) {
+        mark_disagreements(set, (uint32_t)*same, place);
+        set->decisions.count--;
+        return;
     }
+    if (same)
+        *same = place;
     set->has_parked |= outcome->state.parked != 0;
     set->pool.failed |= !VEC_PUSH(&set->next, (struct hypothesis){outcome->state, place, true});
 }
@@ -67,6 +73,11 @@ static void update_sureness(struct hypotheses *set, const struct ruling *ruling)
         return;
     set->unsure_depth = MIN(ruling->unsure_depth, set->has_dropped_some ? set->unsure_depth : UINT32_MAX);
     set->has_dropped_some = true;
+    /* The true one may be dropped, so no later return can settle what they disagree about now. */
+    VEC_EACH (other, &set->all)
+        mark_disagreements(set, set->all.items[0].last_decision, other->last_decision);
+    VEC_EACH (other, &set->all)
+        mark_disagreements(set, other->last_decision, set->all.items[0].last_decision);
 }
 
 void hypotheses_decide(struct hypotheses *set, struct ruling *ruling)
@@ -74,18 +85,20 @@ void hypotheses_decide(struct hypotheses *set, struct ruling *ruling)
     ensure_one(set);
     ruling->pool = &set->pool;
     ruling->has_one_state = set->all.count == 1;
+    ruling->max_outcomes = set->has_dropped_some ? MAX_OUTCOMES_IN_DOUBT : MAX_OUTCOMES;
     ruling_begin(ruling);
     for (uint32_t i = 0; i < set->all.count; i++)
         ruling_apply(ruling, set->all.items[i].state, i);
     bool has_site = ruling->move->kind == MOVE_RETURN || ruling->move->kind == MOVE_INDIRECT_JUMP;
     if (has_site && ruling->has_leapt && ruling->fit <= FIT_AS_LEAP && !set->has_dropped_some)
-        lessons_learn_leap(ruling->lessons, ruling->move->site);
+        lessons_learn_leap(ruling->lessons, ruling->move);
     update_sureness(set, ruling);
 
     set->next.count = 0;
     set->has_parked = false;
+    AUTO(map_free) struct map seen = {0};
     VEC_EACH (outcome, &ruling->outcomes)
-        add_outcome(set, outcome);
+        add_outcome(set, outcome, &seen);
     __typeof__(set->all) old = set->all;
     set->all = set->next;
     set->next = old;

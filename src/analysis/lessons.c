@@ -1,6 +1,6 @@
 #include "analysis/lessons.h"
 
-enum { MAX_CALLERS = 1 << 22 };
+enum { MAX_CALLERS = 1 << 22, MAX_FRESH_STARTS = 4 };
 
 uint64_t lessons_stack_name(uint32_t thread, uint64_t instructions)
 {
@@ -37,10 +37,15 @@ void lessons_learn_caller(struct lessons *lessons, uint64_t name, const struct m
     lessons->have_news = true;
 }
 
-void lessons_learn_leap(struct lessons *lessons, uint32_t site)
+void lessons_learn_leap(struct lessons *lessons, const struct move *move)
 {
-    lessons->have_news |= lessons->book.habits.items[site] == SITE_IS_ORDINARY;
-    lessons->book.habits.items[site] = SITE_LEAPS;
+    uint8_t *habit = &lessons->book.habits.items[move->site];
+    bool is_late = *habit == SITE_IS_ORDINARY && !lessons->are_final;
+    *habit = SITE_LEAPS;
+    lessons->have_news |= is_late;
+    if (is_late && move->kind == MOVE_INDIRECT_JUMP && !lessons->must_start_over &&
+        lessons->disguised_sites.count < MAX_FRESH_STARTS)
+        lessons->must_start_over = VEC_PUSH(&lessons->disguised_sites, move->site);
 }
 
 void lessons_learn_landing(struct lessons *lessons, uint64_t key)
@@ -52,6 +57,19 @@ void lessons_learn_landing(struct lessons *lessons, uint64_t key)
         *bit = BIT(lessons->landings.count % 32);
     lessons->failed |= !bit;
     lessons->have_news = true;
+}
+
+void lessons_start_over(struct lessons *lessons)
+{
+    move_book_forget_runs(&lessons->book);
+    VEC_EACH (habit, &lessons->book.habits)
+        *habit = SITE_NEW;
+    VEC_EACH (site, &lessons->disguised_sites)
+        lessons->book.habits.items[*site] = SITE_LEAPS;
+    lessons->callers.count = 0;
+    map_free(&lessons->outermost_callers);
+    map_free(&lessons->landings);
+    lessons->must_start_over = false;
 }
 
 bool lessons_finish_pass(struct lessons *lessons)
@@ -69,6 +87,7 @@ void lessons_free(struct lessons *lessons)
 {
     move_book_free(&lessons->book);
     VEC_FREE(&lessons->callers);
+    VEC_FREE(&lessons->disguised_sites);
     map_free(&lessons->outermost_callers);
     map_free(&lessons->landings);
 }

@@ -17,6 +17,9 @@ struct lessons {
     VEC(struct revealed_caller) callers;
     struct map outermost_callers; /* places in `callers`, from 1, by the name of the stack */
     struct map landings;
+    VEC(uint32_t)
+        disguised_sites; /* jumps that passed for tail calls, so that all that followed was misread */
+    bool must_start_over;
     bool are_final; /* this is the second pass */
     bool have_news;
     bool failed;
@@ -30,8 +33,11 @@ uint32_t lessons_recall_stack(const struct lessons *lessons, struct frame_pool *
                               uint32_t function);
 
 void lessons_learn_caller(struct lessons *lessons, uint64_t name, const struct move *move);
-void lessons_learn_leap(struct lessons *lessons, uint32_t site);
+void lessons_learn_leap(struct lessons *lessons, const struct move *move);
 void lessons_learn_landing(struct lessons *lessons, uint64_t key);
+
+/* Forgets all but the disguised sites, for another first pass. */
+void lessons_start_over(struct lessons *lessons);
 
 /* Puts what was learnt to use, and returns whether that will make a difference. */
 bool lessons_finish_pass(struct lessons *lessons);

@@ -24,7 +24,7 @@ static bool is_bounded(const struct functions *functions, uint32_t function)
 
 static struct move move_to(const struct move_book *book, struct domain *domain, uint64_t address)
 {
-    struct move move = {.address = address, .key = address ? key_at(domain, address) : 0};
+    struct move move = {.address = address, .key = address ? key_at(domain, address) : 0, .isa = domain->isa};
     move.function = functions_at(book->functions, move.key);
     if (move.key && move.key == functions_get(book->functions, move.function)->entry)
         move.flags = TARGET_IS_ENTRY;
@@ -48,7 +48,9 @@ static void add(struct reading *reading, enum move_kind kind, struct move move)
     reading->failed |= !VEC_PUSH(&reading->cache->moves, move);
 }
 
-static uint32_t site_at(struct reading *reading, uint64_t key)
+/* The fast path does not note that a return was ordinary, so one that is in two runs is taken to have been.
+ */
+static uint32_t site_at(struct reading *reading, uint64_t key, bool is_return)
 {
     struct move_book *book = reading->book;
     uint64_t *site = map_at(&book->sites, key);
@@ -58,7 +60,7 @@ static uint32_t site_at(struct reading *reading, uint64_t key)
     }
     if (!*site)
         *site = book->sites.count;
-    else if (book->habits.items[*site] == SITE_NEW)
+    else if (is_return && book->habits.items[*site] == SITE_NEW)
         book->habits.items[*site] = SITE_IS_ORDINARY;
     return (uint32_t)*site;
 }
@@ -115,7 +117,7 @@ static void add_indirect_jump(struct reading *reading, struct move move, uint64_
     }
     if (!move.flags && follows_call(domain, move.address))
         move.flags = TARGET_FOLLOWS_CALL;
-    move.site = site_at(reading, key);
+    move.site = site_at(reading, key, false);
     add(reading, MOVE_INDIRECT_JUMP, move);
 }
 
@@ -166,7 +168,7 @@ static void read_passage(struct reading *reading, const struct passage *passage)
     case INSN_SYSTEM_RETURN: add(reading, MOVE_SYSTEM_RETURN, move); break;
     case INSN_RETURN:
     case INSN_FAR_RETURN:
-        move.site = site_at(reading, key);
+        move.site = site_at(reading, key, true);
         add(reading, MOVE_RETURN, move);
         break;
     case INSN_INDIRECT_JUMP:

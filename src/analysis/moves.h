@@ -33,7 +33,7 @@ struct move {
     uint32_t function;
     uint32_t instructions; /* of the run, up to and with this one */
     uint32_t site;         /* the number of a return or indirect jump; for MOVE_ARM, the landing's bit */
-    uint8_t kind, flags;
+    uint8_t kind, flags, isa;
 };
 
 /* No code is here, so a run that follows is an arrival. */

@@ -3,6 +3,8 @@
 /* A system call that is restarted goes on at its own instruction. */
 enum { RESTART_DISTANCE = 4 };
 
+enum { MAX_PARKED = 256 };
+
 struct subject {
     struct ruling *ruling;
     struct stack_state state;
@@ -31,7 +33,7 @@ static void offer(struct subject *subject, enum fit fit, struct outcome outcome)
         ruling->outcomes.count = 0;
     ruling->fit = fit;
     outcome.origin = subject->origin;
-    if (ruling->outcomes.count == MAX_OUTCOMES)
+    if (ruling->outcomes.count == ruling->max_outcomes)
         ruling->unsure_depth = MIN(ruling->unsure_depth, outcome.state.parked ? 0 : outcome.kept);
     else
         ruling->pool->failed |= !VEC_PUSH(&ruling->outcomes, outcome);
@@ -73,6 +75,11 @@ static bool has_finished(const struct subject *subject, uint32_t stack)
 static void switch_to(struct subject *subject, enum fit fit, uint32_t stack, uint32_t unparked)
 {
     struct ruling *ruling = subject->ruling;
+    if (fit == ruling->fit && ruling->outcomes.count == ruling->max_outcomes) {
+        subject->found++;
+        ruling->unsure_depth = 0;
+        return;
+    }
     uint32_t left = has_finished(subject, subject->state.stack) ? 0 : subject->state.stack;
     if (left && !unparked && top_of(subject, subject->state.parked).depth == MAX_PARKED)
         left = ruling->unsure_depth = 0;
@@ -94,20 +101,34 @@ static void start_over(struct subject *subject, enum fit fit)
           (struct outcome){{found_stack(subject), subject->state.parked}, .begins_call = is_entry});
 }
 
-enum clue { CLUE_WAITS_THERE, CLUE_IS_ARMED, CLUE_IS_SAME_FUNCTION };
+/* Why a frame may be the one that a leap lands in, from the best reason down. */
+enum clue { CLUE_WAITS_THERE, CLUE_IS_ARMED, CLUE_WAS_ARMED, CLUE_IS_SAME_FUNCTION };
+
+/* `waits_at` is where the frame's own call will return to, or 0. */
+static bool fits_clue(struct ruling *ruling, enum clue clue, const struct frame *frame, uint64_t waits_at)
+{
+    const struct move *move = ruling->move;
+    if (clue == CLUE_WAITS_THERE)
+        return frame->returns_to == move->address;
+    if (frame->function != move->function || clue == CLUE_IS_SAME_FUNCTION)
+        return frame->function == move->function;
+    if (!(frame->armed & map_get(&ruling->lessons->book.landings, move->key)))
+        return false;
+    ruling->pool->failed |=
+        !landing_region_map(&ruling->region, ruling->lessons->book.functions, move->key, move->isa);
+    return landing_region_is_past(&ruling->region, move->key + (waits_at - move->address)) ==
+           (clue == CLUE_WAS_ARMED);
+}
 
 /* Offers each frame of a stack in which the move may land. `parked` is that stack, or 0 for the current one.
  */
 static void search_stack(struct subject *subject, enum fit fit, enum clue clue, uint32_t parked)
 {
-    const struct move *move = subject->ruling->move;
-    uint64_t landing = map_get(&subject->ruling->lessons->book.landings, move->key);
+    uint64_t waits_at = 0;
     for (uint32_t stack = parked ? parked : subject->state.stack; stack;) {
         struct pooled_frame top = top_of(subject, stack);
-        bool fits = clue == CLUE_WAITS_THERE
-                        ? top.frame.returns_to == move->address
-                        : top.frame.function == move->function &&
-                              (clue == CLUE_IS_SAME_FUNCTION || (top.frame.armed & landing));
+        bool fits = fits_clue(subject->ruling, clue, &top.frame, waits_at);
+        waits_at = top.frame.returns_to;
         uint32_t landed = clue == CLUE_WAITS_THERE ? top.below : stack;
         if (fits && parked)
             switch_to(subject, fit, landed, parked);
@@ -175,9 +196,15 @@ static bool land(struct subject *subject)
     if (ruling->guarded.count)
         land_on_pad(subject, fit);
     bool is_bounded = function_of(ruling, ruling->move->function)->kind != FUNCTION_UNBOUNDED;
-    for (enum clue clue = 0; !subject->found && clue <= (is_bounded ? CLUE_IS_SAME_FUNCTION : 0); clue++) {
-        search_stack(subject, fit, clue, 0);
+    for (enum clue clue = 0; clue <= (is_bounded ? CLUE_IS_SAME_FUNCTION : 0); clue++) {
+        if (subject->found && clue != CLUE_WAS_ARMED)
+            break;
+        bool comes_back_twice = clue == CLUE_IS_ARMED || clue == CLUE_WAS_ARMED;
+        if (comes_back_twice)
+            search_stack(subject, fit, clue, 0);
         search_parked(subject, fit, clue);
+        if (!comes_back_twice)
+            search_stack(subject, fit, clue, 0);
         if (clue == CLUE_IS_SAME_FUNCTION && subject->found > 1 &&
             (ruling->move->flags & TARGET_FOLLOWS_CALL))
             lessons_learn_landing(ruling->lessons, ruling->move->key);
@@ -208,6 +235,8 @@ static void jump_indirectly(struct subject *subject)
         replace_top(subject, FIT_EXACT, stack, 0);
     else if (!land(subject))
         replace_top(subject, FIT_NONE, stack, 0);
+    if (!subject->leaps && (move->flags & TARGET_IS_ENTRY))
+        subject->ruling->lessons->book.habits.items[move->site] = SITE_IS_ORDINARY;
 }
 
 static void return_from_bottom(struct subject *subject, struct frame bottom)
@@ -245,9 +274,9 @@ static void do_return(struct subject *subject)
     struct pooled_frame top = top_of(subject, stack);
     bool binds_lazily = function_of(subject->ruling, top.frame.former)->kind == FUNCTION_PLT_HEAD;
     if (!move->address || top.frame.returns_to == move->address) {
-        pop_to(subject, FIT_EXACT, top.below);
         if (subject->leaps && move->address)
             search_parked(subject, FIT_EXACT, CLUE_WAITS_THERE);
+        pop_to(subject, FIT_EXACT, top.below);
     } else if (top.frame.flags & FRAME_IS_LOCAL) {
         return_from_local_call(subject, top.below);
     } else if (binds_lazily && (move->flags & TARGET_IS_ENTRY)) {
@@ -356,4 +385,5 @@ void ruling_free(struct ruling *ruling)
 {
     VEC_FREE(&ruling->outcomes);
     VEC_FREE(&ruling->guarded);
+    landing_region_free(&ruling->region);
 }

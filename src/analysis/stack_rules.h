@@ -7,6 +7,7 @@
  * name, else in one that waits for a return there, else in one of that function. There may be several. */
 #pragma once
 
+#include "analysis/landing_region.h"
 #include "analysis/lessons.h"
 
 /* One account of where a thread is. */
@@ -26,8 +27,6 @@ struct outcome {
     bool begins_call; /* the new top frame starts at its entry */
 };
 
-enum { MAX_OUTCOMES = 256, MAX_PARKED = 256 };
-
 struct ruling {
     struct lessons *lessons;
     struct frame_pool *pool;
@@ -35,12 +34,14 @@ struct ruling {
     uint64_t expected;   /* before an arrival: where the thread should have gone on */
     uint64_t stack_name; /* for a stack that is found here */
     bool has_one_state;
+    size_t max_outcomes;
 
     enum fit fit;
     VEC(struct outcome) outcomes; /* the likeliest first */
     uint32_t unsure_depth; /* if outcomes or stacks were left out, the least depth that they could have */
     bool has_leapt;
     guarded_ranges guarded; /* as addresses in memory */
+    struct landing_region region;
 };
 
 /* Readies a ruling whose first fields are set. */

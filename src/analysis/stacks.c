@@ -155,6 +155,8 @@ static bool read_trace(struct stacks *stacks, const struct stack_observer *obser
     for (const struct flow_batch *batch; (batch = flow_reader_next(reader));) {
         if (!follow_batch(&reading, batch))
             return false;
+        if (stacks->lessons.must_start_over)
+            return true;
         if (stacks->lessons.have_news && !stacks->lessons.are_final)
             reading.pass.observer = NULL;
     }
@@ -174,6 +176,11 @@ static bool follow(struct stacks *stacks, const struct stack_observer *observer,
     bool scouts = !observer->restart && !stacks->lessons.are_final;
     if (!read_trace(stacks, scouts ? NULL : observer, error))
         return false;
+    while (stacks->lessons.must_start_over) {
+        lessons_start_over(&stacks->lessons);
+        if (!read_trace(stacks, NULL, error))
+            return false;
+    }
     if (!lessons_finish_pass(&stacks->lessons) && !scouts)
         return true;
     bool ok = (scouts || observer->restart(observer->state, error)) && read_trace(stacks, observer, error);

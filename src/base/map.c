@@ -48,5 +48,5 @@ uint64_t map_key_of_string(const char *string)
     uint64_t hash = 0;
     for (; *string; string++)
         hash = hash_mix(hash ^ hash >> 29) + (uint8_t)*string;
-    return hash >> 1;
+    return hash_mix(hash ^ hash >> 29) >> 1;
 }

@@ -46,7 +46,7 @@ struct table_reading {
 
 static uint64_t key_of_name(const char *name, uint64_t file)
 {
-    return map_key_of_string(name) + file;
+    return map_key_of_string(name) ^ hash_mix(file) >> 1;
 }
 
 static void note_function(struct table_reading *reading, const struct symbols *symbols, const GElf_Sym *entry,
