@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo bench test test-long test-consumers test-fleet lint format clean
+.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet lint format clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -18,7 +18,12 @@ demo:
 	@$(MAKE) all TARGETS="--target unspool" >/dev/null
 	$(CC) -O1 -g -fno-inline -o $(BUILD)/anagrams examples/anagrams.c
 	$(BUILD)/unspool record --emulate -o $(BUILD)/demo.data -- $(BUILD)/anagrams
-	$(BUILD)/unspool report $(BUILD)/demo.data
+	$(BUILD)/unspool report $(BUILD)/demo.data -o $(BUILD)/flame.html
+	$(BUILD)/unspool timeline $(BUILD)/demo.data -o $(BUILD)/timeline.fxt
+	$(BUILD)/unspool report $(BUILD)/demo.data --limit 8
+	@echo
+	@echo "The flame graph is $(BUILD)/flame.html; open it in a browser."
+	@echo "The timeline is $(BUILD)/timeline.fxt; open it at https://ui.perfetto.dev."
 
 # BENCH_FLAGS chooses what to measure: see bench/run.py --help.
 bench:
@@ -49,6 +54,13 @@ test-long:
 	@scripts/install-packages build test
 	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference timeshare"
 	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) UNSPOOL_SEEDS=$(SEEDS) python3 -B -m unittest test_property
+
+# PERFETTO_UI is a folder with a build of Perfetto's UI: see docs/latency.md.
+test-viewers:
+	@scripts/install-packages build test viewers
+	@$(MAKE) all TARGETS="--target unspool"
+	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) PERFETTO_UI=$(abspath $(PERFETTO_UI)) \
+	    python3 -B -m unittest -v viewers
 
 lint:
 	@scripts/install-packages build test lint

@@ -18,7 +18,7 @@ struct lessons {
     struct map outermost_callers; /* places in `callers`, from 1, by the name of the stack */
     struct map landings;
     VEC(uint32_t)
-        disguised_sites; /* jumps that passed for tail calls, so that all that followed was misread */
+    disguised_sites; /* jumps that passed for tail calls, so that all that followed was misread */
     bool must_start_over;
     bool are_final; /* this is the second pass */
     bool have_news;

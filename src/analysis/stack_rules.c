@@ -1,8 +1,5 @@
 #include "analysis/stack_rules.h"
 
-/* A system call that is restarted goes on at its own instruction. */
-enum { RESTART_DISTANCE = 4 };
-
 enum { MAX_PARKED = 256 };
 
 struct subject {

@@ -10,6 +10,9 @@
 #include "analysis/landing_region.h"
 #include "analysis/lessons.h"
 
+/* A system call that is restarted goes on at its own instruction. */
+enum { RESTART_DISTANCE = 4 };
+
 /* One account of where a thread is. */
 struct stack_state {
     uint32_t stack;

@@ -6,6 +6,23 @@ static uint64_t usual_duration(const struct thread_clock *clock, uint64_t instru
                                     : instructions;
 }
 
+static void share_out(struct thread_clock clock, uint64_t busy, uint64_t ran, uint64_t stopped_at,
+                      uint64_t waited, struct stack_event *event, const struct stack_event *end)
+{
+    if (busy == ran && !waited) {
+        for (; event < end; event++)
+            event->time = clock.time + (event->instructions - clock.instructions);
+        return;
+    }
+    double pace = ran ? (double)MIN(busy, BIT(60)) / (double)(int64_t)ran : 0;
+    for (; event < end; event++) {
+        uint64_t share =
+            (uint64_t)(int64_t)((double)(int64_t)(event->instructions - clock.instructions) * 2 * pace + 1) /
+            2;
+        event->time = clock.time + MIN(share, busy) + (event->instructions > stopped_at ? waited : 0);
+    }
+}
+
 void thread_clock_settle(struct thread_clock *clock, uint64_t time, uint64_t instructions,
                          struct stack_event *events, size_t count)
 {
@@ -18,13 +35,8 @@ void thread_clock_settle(struct thread_clock *clock, uint64_t time, uint64_t ins
     busy = MIN(busy, elapsed);
     uint64_t stopped_at = clock->has_stopped ? clock->stopped_at : instructions, waited = elapsed - busy;
 
-    const uint64_t first_time = clock->time, first_instruction = clock->instructions;
-    double pace = count && ran ? (double)MIN(busy, BIT(62)) / (double)(int64_t)ran : 0;
-    for (struct stack_event *event = events; event < events + count; event++) {
-        int64_t share = (int64_t)((double)(int64_t)(event->instructions - first_instruction) * pace + 0.5);
-        event->time =
-            first_time + MIN((uint64_t)share, busy) + (event->instructions > stopped_at ? waited : 0);
-    }
+    if (count)
+        share_out(*clock, busy, ran, stopped_at, waited, events, events + count);
     clock->time += busy + (instructions > stopped_at ? waited : 0);
     clock->instructions = instructions;
     clock->has_stopped = false;

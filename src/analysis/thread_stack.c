@@ -4,7 +4,6 @@ enum {
     USUAL_BATCH = 512,
     MAX_WAITING_EVENTS = 1 << 20,
     MAX_DEPTH = 1 << 20, /* of calls that never return */
-    RESTART_DISTANCE = 4,
 };
 
 struct thread_stack *thread_stack_open(struct stack_pass *pass, struct thread_identity identity)
@@ -149,7 +148,9 @@ static bool starts_program(const struct thread_stack *thread, const struct move 
 static NEVER_INLINE void arrive(struct thread_stack *thread, struct graph *graph, uint32_t block)
 {
     struct move move = move_book_arrival(&thread->pass->lessons->book, graph, block, thread->next_arrival);
-    if (thread->expected - move.address <= RESTART_DISTANCE && !(move.flags & TARGET_IS_ENTRY))
+    uint64_t distance = thread->expected - move.address;
+    if (distance <= RESTART_DISTANCE && !(move.flags & TARGET_IS_ENTRY) &&
+        functions_at(thread->pass->lessons->book.functions, move.key + distance) == move.function)
         return;
     if (starts_program(thread, &move) && thread->instructions)
         thread_stack_lose(thread);

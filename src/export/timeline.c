@@ -257,12 +257,12 @@ static void describe_process(const struct painter *painter, const struct thread_
                              struct buffer *name)
 {
     const struct stacks *stacks = painter->stacks;
-    const char *caveat =
-        stacks->has_time ? time_caveat(stacks->capture) : "a nanosecond stands for one instruction";
+    const char *caveat = !stacks->has_time || stacks->capture->is_emulated ? "1 ns = 1 instruction"
+                         : time_caveat(stacks->capture)                    ? "1 ns = 1 tick"
+                                                                           : NULL;
     buffer_add_text(name, thread->pid > 0 ? thread->name : "trace");
     if (painter->timeline->short_slices)
-        buffer_printf(name, " (without calls under %s)",
-                      number_as_duration(painter->timeline->min_duration).text);
+        buffer_printf(name, " (no calls under %s)", number_as_duration(painter->timeline->min_duration).text);
     if (caveat)
         buffer_printf(name, " (%s)", caveat);
 }

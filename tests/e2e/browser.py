@@ -76,7 +76,7 @@ class Browser:
     def open(self, path, is_ready):
         self.call("Page.navigate", url="about:blank")
         self.call("Page.navigate", url=f"{self.home}/{path}")
-        deadline = time.monotonic() + 240
+        deadline = time.monotonic() + 200
         while not self.evaluate(f"(() => {{ try {{ return !!({is_ready}); }} catch {{ return false; }} }})()"):
             assert time.monotonic() < deadline, self.evaluate("document.body.innerText")
             time.sleep(0.2)

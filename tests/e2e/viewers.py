@@ -1,0 +1,66 @@
+"""The flame graph in Chromium, and timelines in Perfetto's own UI and trace processor. `make test-viewers` runs it."""
+import os
+import shutil
+import unittest
+
+import fxt
+from browser import Browser, Perfetto
+from emulation import PROGRAMS, build, record
+from harness import TestCase, unspool
+from test_report import CALLS, FLAGS
+
+PERFETTO_UI = os.environ.get("PERFETTO_UI")
+ODD_NAME = "</script><b>;\x1b[1m \\xff"
+
+
+class Viewers(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.program = build(cls.folder, "x86_64", PROGRAMS / "requests.c", *FLAGS)
+        cls.capture = record(cls.folder, cls.program, event="intel_pt/cyc/u").capture
+        if PERFETTO_UI:
+            shutil.copytree(PERFETTO_UI, cls.folder, dirs_exist_ok=True)
+        cls.browser = Browser(cls.folder)
+        cls.addClassCleanup(cls.browser.close)
+
+    def test_the_flame_graph_zooms_and_searches(self):
+        unspool("report", self.capture, "-o", self.folder / "flame.html")
+        self.browser.errors.clear()
+        self.browser.open("flame.html", "document.querySelector('#graph div')")
+        boxes = "[...document.querySelectorAll('#graph div')]"
+        self.browser.evaluate(f"{boxes}.find(box => box.textContent == 'serve').click()")
+        widths = dict(self.browser.evaluate(f"{boxes}.map(box => [box.textContent, box.style.width])"))
+        self.assertEqual((widths["serve"], "step" in widths, "fibonacci" in widths), ("100%", True, False))
+        self.browser.evaluate("element('search').value = 'STEP'; element('search').dispatchEvent(new Event('input'))")
+        self.assertEqual(self.browser.evaluate(f"{boxes}.filter(box => box.className == 'found').length"), 1)
+        self.browser.evaluate("zoom(nodes.find(node => node.name.includes('script')))")
+        self.assertIn(ODD_NAME, self.browser.evaluate(f"{boxes}.map(box => box.textContent)"))
+        self.assertEqual(self.browser.errors, [])
+
+    def load(self, name, capture):
+        """Checks that Perfetto has no complaint, and sees each slice where the other tests' reader does."""
+        unspool("timeline", capture, "-o", self.folder / name)
+        perfetto = Perfetto(self.browser, name)
+        self.assertEqual(perfetto.query("select name from stats where value > 0 and severity != 'info'"), [])
+        expected = [[tid, item.start, item.end - item.start, len(item.stack()) - 1, item.name]
+                    for tid, track in fxt.read(self.folder / name).items() for item in track.slices]
+        found = perfetto.query("select tid, ts, dur, depth, slice.name from slice join thread_track on track_id = "
+                               "thread_track.id join thread using (utid) where category != 'mark'")
+        self.assertTrue(sorted(found) == sorted(expected))
+        return perfetto
+
+    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    def test_perfetto_has_the_known_calls_and_nesting(self):
+        perfetto = self.load("calls.fxt", self.capture)
+        counts = dict(perfetto.query("select name, count(*) from slice group by name"))
+        self.assertEqual({name: counts[name] for name in [*CALLS, ODD_NAME]}, {**CALLS, ODD_NAME: 1})
+        self.assertEqual(perfetto.query("select distinct caller.name from slice callee join slice caller on "
+                                        "callee.parent_id = caller.id where callee.name = 'step'"), [["serve"]])
+
+    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    def test_perfetto_shows_gaps(self):
+        capture = record(self.folder, self.program, options=["--overflow-period", "5000"]).capture
+        causes = self.load("gaps.fxt", capture).query("select extract_arg(arg_set_id, 'cause') from slice "
+                                                      "where name = 'gap'")
+        self.assertTrue(causes and all("overflow" in cause for cause, in causes), causes)
