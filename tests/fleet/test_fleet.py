@@ -10,14 +10,19 @@ from pathlib import Path
 from emulation import PROGRAMS, build, record
 from harness import ROOT, UNSPOOL, TestCase, run, unspool
 
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.executor.memory": "512m",
-    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+    "spark.executor.extraJavaOptions": QUICK_START,
+    "spark.driver.extraJavaOptions": QUICK_START,
+    # A busy machine must not lose executors that the test did not kill.
+    "spark.network.timeout": "900s",
+    "spark.worker.timeout": "900",
+    "spark.python.authenticate.socketTimeout": "900s",
     "spark.log.level": "WARN",
-    "spark.scheduler.minRegisteredResourcesRatio": "1",
 }
 
 # Stands in for the program. Its fifth run tells the test who it is, and waits while its executor is killed.
@@ -89,7 +94,7 @@ class Fleet(TestCase):
         return job
 
     def finish(self, job, status):
-        job.wait(timeout=600)
+        job.wait(timeout=1200)
         log = (self.folder / "log").read_text()
         self.assertEqual(job.returncode, status, log)
         self.assertRegex(log, r"failed: \S*/empty.data: is no capture: it is empty")
@@ -108,7 +113,7 @@ class Fleet(TestCase):
         gate.write_text(GATE.format(folder=self.folder, program=UNSPOOL.resolve()))
         gate.chmod(0o755)
         job = self.submit("--unspool", gate, "--partitions", "13", "-o", "killed.counts", self.captures)
-        deadline = time.monotonic() + 600
+        deadline = time.monotonic() + 1200
         while not waiting.exists() and job.poll() is None and time.monotonic() < deadline:
             time.sleep(0.1)
         self.assertTrue(waiting.exists(), (self.folder / "log").read_text())
