@@ -7,7 +7,7 @@ enum { WAYPOINTS = INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN | 1 << INSN_ISB | 1 <<
 static uint64_t offset_of(const struct binary *binary, uint64_t address)
 {
     uint64_t offset;
-    return binary && binary_offset_of(binary, address, &offset) ? offset : NOWHERE;
+    return binary && binary_code_offset_of(binary, address, &offset) ? offset : NOWHERE;
 }
 
 static uint64_t target_of(const struct binary *binary, uint64_t end, enum isa isa, const struct insn *insn)

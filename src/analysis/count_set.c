@@ -1,5 +1,6 @@
 #include "analysis/count_set.h"
 
+#include "analysis/origins.h"
 #include "base/file.h"
 
 #include <zlib.h>
@@ -139,6 +140,9 @@ struct image *count_set_look_for(struct count_set *set, const char *name, const 
 
 static struct image *take_image(struct count_set *set, struct image *theirs, struct error *error)
 {
+    /* A module's counts have gone to its own file, which its linked copy must not stand in for. */
+    if (theirs->kind == IMAGE_MODULE)
+        return count_set_look_for(set, theirs->name, &theirs->build_id, error);
     image_binary(theirs);
     AUTO_FREE char *full_path = theirs->is_local ? realpath(theirs->name, NULL) : NULL;
     struct image *ours =
@@ -165,6 +169,8 @@ static void mark_used_images(const struct tally *tally, uint32_t *marks)
 bool count_set_add_tally(struct count_set *set, struct capture *capture, struct tally *tally,
                          struct error *error)
 {
+    if (!counts_move_to_origins(&tally->counts, capture, error))
+        return false;
     AUTO_FREE uint32_t *new_ids = calloc(capture->images.all.count + 1, sizeof *new_ids);
     if (!new_ids)
         return FAIL_MEMORY(error);

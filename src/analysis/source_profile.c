@@ -216,7 +216,7 @@ static bool add_instructions(struct builder *builder, const struct binary_counts
         return false;
     VEC_EACH (insn, &insns) {
         uint64_t address;
-        if (binary_code_address_of(own->binary, insn->offset, &address))
+        if (binary_address_of(own->binary, insn->offset, &address))
             add_instruction(builder, address, insn->size, insn->count);
     }
     return true;

@@ -42,6 +42,8 @@ struct capture {
     struct space given_code; /* from the options; it lies over all other code */
     struct sideband sideband;
     struct time_conversion time;
+    const struct image *kcore;         /* if the kernel's code comes from one */
+    const struct space *kcore_origins; /* then where vmlinux and the modules lay */
 
     VEC(struct file *) files;
     VEC(struct space *) spaces;

@@ -165,6 +165,30 @@ static bool load_files(struct loader *loader, const char *given, const char *rel
     return true;
 }
 
+/* A stripped vmlinux is no use here: it would only cost the names that kallsyms gives. */
+static bool note_origins(struct loader *loader, const char *given, const char *release)
+{
+    struct capture *capture = loader->capture;
+    struct space *origins = capture_add_space(capture, loader->error);
+    AUTO(loader_free)
+    struct loader files = {.kernel = loader->kernel, .capture = capture, .error = loader->error};
+    files.image =
+        origins ? images_add(&capture->images, KERNEL_IMAGE_NAME, &loader->image->build_id, loader->error)
+                : NULL;
+    if (!files.image)
+        return false;
+    struct error ignored;
+    uint64_t shift;
+    struct binary *vmlinux = find_vmlinux(&files, given, release, &shift, &ignored);
+    image_set_binary(files.image, vmlinux, "kcore stands in for it");
+    files.image->is_unlisted = true;
+    capture->kcore = loader->image;
+    capture->kcore_origins = origins;
+    bool is_usable = vmlinux && loader->kernel->anchor_address && binary_has_symbol_table(vmlinux);
+    return (!is_usable || map_segments(&files, shift)) && map_records(&files, IMAGE_MODULE) &&
+           space_overlay(origins, &files.space, loader->error);
+}
+
 static bool load_kcore(struct loader *loader, const char *folder)
 {
     struct binary *kcore = binary_open(capture_text(loader->capture, "%s/kcore", folder), loader->error);
@@ -213,7 +237,8 @@ bool perf_kernel_finish(struct perf_kernel *kernel, const struct perf_file *perf
 {
     struct capture *capture = perf->capture;
     AUTO(loader_free) struct loader loader = {.kernel = kernel, .capture = capture, .error = error};
-    struct cursor release = perf_file_feature(perf, FEATURE_OS_RELEASE);
+    struct cursor feature = perf_file_feature(perf, FEATURE_OS_RELEASE);
+    const char *release = perf_read_string(&feature);
     VEC_EACH (mapping, &kernel->mappings) {
         loader.image = mapping->image->kind == IMAGE_FILE ? mapping->image : loader.image;
         mapping->image->is_unlisted = !perf->traces_kernel;
@@ -222,8 +247,8 @@ bool perf_kernel_finish(struct perf_kernel *kernel, const struct perf_file *perf
         return true;
     if (!loader.image && !(loader.image = images_intern(&capture->images, KERNEL_IMAGE_NAME, NULL, error)))
         return false;
-    if (!(kcore_folder ? load_kcore(&loader, kcore_folder)
-                       : load_files(&loader, options->vmlinux, perf_read_string(&release))) ||
+    if (!(kcore_folder ? load_kcore(&loader, kcore_folder) && note_origins(&loader, options->vmlinux, release)
+                       : load_files(&loader, options->vmlinux, release)) ||
         !load_names(&loader, options->kallsyms, kcore_folder))
         return false;
     return kernel_changes_apply(&kernel->changes, &loader.space, capture, error);

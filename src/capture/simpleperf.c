@@ -1,5 +1,7 @@
 #include "capture/simpleperf.h"
 
+#include "base/protobuf.h"
+
 enum file_type { FILE_KERNEL, FILE_MODULE, FILE_ELF, FILE_DEX, FILE_SYMBOL_MAP };
 
 struct described_symbol {
@@ -61,33 +63,12 @@ static bool read_plain_file(struct cursor in, struct described_file *file)
     return true;
 }
 
-/* Of a protobuf message: a number, or bytes. */
-struct field {
-    uint64_t id, number;
-    struct cursor bytes;
-};
-
-static bool next_field(struct cursor *in, struct field *field)
+static struct protobuf_field field_of(struct cursor message, uint64_t tag)
 {
-    enum { WIRE_NUMBER, WIRE_64_BITS, WIRE_BYTES, WIRE_32_BITS = 5, VARINT_WIDTH = 70 };
-    uint64_t tag = cursor_varint(in, 35, NULL);
-    *field = (struct field){.id = tag >> 3, .bytes = cursor_over("", 0)};
-    switch (tag & 7) {
-    case WIRE_NUMBER: field->number = cursor_varint(in, VARINT_WIDTH, NULL); break;
-    case WIRE_64_BITS: field->number = cursor_u64(in); break;
-    case WIRE_32_BITS: field->number = cursor_u32(in); break;
-    case WIRE_BYTES: field->bytes = cursor_part(in, cursor_varint(in, 35, NULL)); break;
-    default: return false;
-    }
-    return !in->overrun;
-}
-
-static struct field field_of(struct cursor message, uint64_t id)
-{
-    for (struct field field; next_field(&message, &field);)
-        if (field.id == id)
+    for (struct protobuf_field field; protobuf_next(&message, &field);)
+        if (field.tag == tag)
             return field;
-    return (struct field){.bytes = cursor_over("", 0)};
+    return (struct protobuf_field){.bytes = cursor_over("", 0)};
 }
 
 static bool read_protobuf_file(struct cursor in, struct described_file *file)
@@ -98,8 +79,8 @@ static bool read_protobuf_file(struct cursor in, struct described_file *file)
     file->first_address = field_of(in, FIRST_ADDRESS).number;
     file->first_offset =
         field_of(field_of(in, file->type == FILE_MODULE ? MODULE_DETAILS : ELF_DETAILS).bytes, 1).number;
-    for (struct field field; next_field(&in, &field);)
-        if (field.id == SYMBOL &&
+    for (struct protobuf_field field; protobuf_next(&in, &field);)
+        if (field.tag == SYMBOL &&
             !VEC_PUSH(&file->symbols, (struct described_symbol){field_of(field.bytes, 1).number,
                                                                 field_of(field.bytes, 2).number,
                                                                 field_of(field.bytes, 3).bytes}))

@@ -53,15 +53,17 @@ static bool write_by_line(const struct binary_counts *own, struct lines *lines, 
 
 static bool check_lines(const struct binary_counts *own, struct lines *lines, struct error *error)
 {
-    uint64_t without = 0;
-    VEC_EACH (block, &own->counts.blocks)
-        without +=
-            lines_function_at(lines, block->start) ? 0 : (uint64_t)block->count * count_bits(block->starts);
+    const struct counts share = counts_of_image(own->all, own->image->id);
+    uint64_t all = own->instructions + own->instructions_unplaced, without = 0, address;
+    VEC_EACH (block, &share.blocks)
+        if (!binary_address_of(own->binary, code_key_offset(block->start), &address) ||
+            !lines_function_at(lines, address))
+            without += (uint64_t)block->count * count_bits(block->starts);
     if (!lines_succeeded_but_for_paths(lines, error))
         return false;
-    if (without == own->instructions)
+    if (without == all)
         return FAIL(error, "the code that ran has no line information; build it with -g");
-    if (without > own->instructions / 2)
+    if (without > all / 2)
         warn_of_share(own, without, "have no line information, and will be missing from the profile");
     return true;
 }
@@ -84,7 +86,8 @@ bool profile_format_write(const struct profile_format *format, const struct coun
     if (!image_binary(image))
         return FAIL(error, "%s", image->problem);
     AUTO(binary_counts_free) struct binary_counts own = {0};
-    if (!binary_counts_make(&own, &set->counts, image, format->uses_offsets))
+    bool uses_offsets = format->uses_offsets || (!format->write && binary_is_object(image->binary));
+    if (!binary_counts_make(&own, &set->counts, image, uses_offsets))
         return FAIL_MEMORY(error);
     if (!own.instructions)
         return FAIL(error, "%s is no ELF file that gives addresses to the code that ran", own.binary->path);

@@ -137,35 +137,44 @@ bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *a
             return true;
         }
     }
-    return false;
-}
-
-static struct binary_segment module_text(const struct binary *binary)
-{
-    GElf_Shdr text;
-    if (binary->header.e_type != ET_REL || !binary_section(binary, ".text", &text) ||
-        text.sh_offset > binary->size)
-        return (struct binary_segment){0};
-    return (struct binary_segment){0, text.sh_offset, MIN(text.sh_size, binary->size - text.sh_offset), true};
-}
-
-bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address)
-{
-    if (binary->segments.count)
-        return binary_address_of(binary, offset, address);
-    struct binary_segment text = module_text(binary);
-    *address = offset - text.offset;
-    return *address < text.size;
+    *address = offset;
+    return binary_is_object(binary) && offset < binary->size;
 }
 
 bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset)
 {
     VEC_EACH (segment, &binary->segments) {
-        *offset = segment->offset + (address - segment->address);
-        if (address - segment->address < segment->size)
+        if (address - segment->address < segment->size) {
+            *offset = segment->offset + (address - segment->address);
             return true;
+        }
     }
-    struct binary_segment text = module_text(binary);
+    *offset = address;
+    return binary_is_object(binary) && address < binary->size;
+}
+
+static struct binary_segment text_of(const struct binary *object)
+{
+    GElf_Shdr text;
+    if (!binary_section(object, ".text", &text) || text.sh_offset > object->size)
+        return (struct binary_segment){0};
+    return (struct binary_segment){0, text.sh_offset, MIN(text.sh_size, object->size - text.sh_offset), true};
+}
+
+bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address)
+{
+    if (!binary_is_object(binary))
+        return binary_address_of(binary, offset, address);
+    struct binary_segment text = text_of(binary);
+    *address = offset - text.offset;
+    return *address < text.size;
+}
+
+bool binary_code_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset)
+{
+    if (!binary_is_object(binary))
+        return binary_offset_of(binary, address, offset);
+    struct binary_segment text = text_of(binary);
     *offset = text.offset + address;
     return address < text.size;
 }

@@ -40,12 +40,25 @@ static inline void binary_close_at(struct binary **binary)
 /* Gives a file that is not ELF its offsets for addresses. */
 bool binary_number_by_offset(struct binary *binary);
 
-/* The address that the ELF file gives to the byte at `offset`. */
-bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+/* Whether it is not yet linked, as a kernel module is. */
+static inline bool binary_is_object(const struct binary *binary)
+{
+    return binary->header.e_type == ET_REL;
+}
 
-/* The same and its inverse, but a kernel module, which has no addresses, counts from the start of .text. */
-bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+/* The address that the ELF file gives to the byte at `offset`, and the reverse. An object's are its offsets.
+ */
+bool binary_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
 bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset);
+
+/* The same as other tools have it: an object's addresses count from the start of .text. */
+bool binary_code_address_of(const struct binary *binary, uint64_t offset, uint64_t *address);
+bool binary_code_offset_of(const struct binary *binary, uint64_t address, uint64_t *offset);
+
+static inline uint64_t binary_section_address(const struct binary *binary, const GElf_Shdr *header)
+{
+    return binary_is_object(binary) ? header->sh_offset : header->sh_addr;
+}
 
 bool binary_has_symbol(const struct binary *binary, const char *name);
 

@@ -5,10 +5,13 @@
 static bool find_sections(struct dwarf_file *file, struct error *error)
 {
     GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->binary->elf, section));)
-        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR) &&
-            !VEC_PUSH(&file->code, (struct address_range){header.sh_addr, header.sh_addr + header.sh_size}))
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->binary->elf, section));) {
+        if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_EXECINSTR))
+            continue;
+        uint64_t start = binary_section_address(file->binary, &header);
+        if (!VEC_PUSH(&file->code, (struct address_range){start, start + header.sh_size}))
             return FAIL_MEMORY(error);
+    }
     Elf_Scn *programs = binary_section(file->binary, ".debug_line", &header);
     file->line_programs =
         elf_getdata(programs ? programs : binary_section(file->binary, ".zdebug_line", &header), NULL);
@@ -22,15 +25,16 @@ static bool find_sections(struct dwarf_file *file, struct error *error)
 bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struct binary *binary,
                      struct error *error)
 {
-    if (binary->elf && binary->header.e_type == ET_REL)
-        return FAIL(error, "%s is not linked, so its line information has no addresses", binary->path);
+    if (binary_is_object(binary) && !binary_has_dwarf(binary))
+        return FAIL(error, "%s has no line information, which a module must hold itself: build it with -g",
+                    binary->path);
     error_set(error,
               "%s has no line information: build it with -g, or name its debug file's folder with "
               "--binaries",
               binary->path);
     file->binary =
         binary_has_dwarf(binary) ? binary_open(binary->path, error) : finder_find_dwarf_file(finder, binary);
-    if (!file->binary)
+    if (!file->binary || (binary_is_object(binary) && !dwarf_relocate(file->binary, error)))
         return false;
     file->dwarf = dwarf_begin_elf(file->binary->elf, DWARF_C_READ, NULL);
     if (!file->dwarf)

@@ -24,6 +24,7 @@ struct dwarf_file {
 /* A zeroed file can be closed. */
 bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struct binary *binary,
                      struct error *error);
+bool dwarf_relocate(const struct binary *object, struct error *error);
 void dwarf_file_close(struct dwarf_file *file);
 
 bool dwarf_file_has_code_at(const struct dwarf_file *file, uint64_t address);

@@ -169,3 +169,18 @@ struct binary *module_link(const struct binary *object, struct module_place plac
     *unresolved = linker.unresolved;
     return linked;
 }
+
+bool module_list_sections(const struct binary *object, struct module_place place, module_sections *sections)
+{
+    AUTO(linker_free) struct linker linker = {.object = object, .place = place};
+    struct error ignored;
+    if (!binary_is_object(object) || !lay_out(&linker, &ignored))
+        return true;
+    GElf_Shdr header;
+    for (size_t i = 0; i < linker.offsets.count && gelf_getshdr(elf_getscn(object->elf, i), &header); i++)
+        if (linker.offsets.items[i] != NOT_LOADED && header.sh_size &&
+            !VEC_PUSH(sections, (struct binary_segment){linker.offsets.items[i], header.sh_offset,
+                                                        header.sh_size, true}))
+            return false;
+    return true;
+}

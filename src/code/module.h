@@ -16,3 +16,8 @@ struct module_place {
 struct binary *module_link(const struct binary *object, struct module_place place,
                            const struct map *addresses, struct names *names, size_t *unresolved,
                            struct error *error);
+
+/* Where each section of code goes in the result, as its `address`; none if the layout is unknown. False if
+ * memory ran out. */
+typedef VEC(struct binary_segment) module_sections;
+bool module_list_sections(const struct binary *object, struct module_place place, module_sections *sections);

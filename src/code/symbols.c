@@ -101,8 +101,10 @@ static void add_table(struct symbols *symbols, const struct binary *binary, cons
             !gelf_getshdr(elf_getscn(binary->elf, entry.st_shndx), &home) || !(home.sh_flags & SHF_EXECINSTR))
             continue;
         uint64_t start = binary->header.e_machine == EM_ARM ? entry.st_value & ~BIT(0) : entry.st_value;
+        start += binary_is_object(binary) ? home.sh_offset : 0;
         uint64_t end = entry.st_size ? start + entry.st_size
-                                     : end_of_label(&symbols->unwind, start, home.sh_addr + home.sh_size);
+                                     : end_of_label(&symbols->unwind, start,
+                                                    binary_section_address(binary, &home) + home.sh_size);
         size_t count = symbols->sorted.count;
         add_symbol(symbols, (struct symbol){.start = start, .end = end, .rank = rank_of(&entry, name)}, name,
                    "");

@@ -107,6 +107,31 @@ class Kernel(TestCase):
         shutil.rmtree(folder / "kcore_dir")
         self.assertIn("no vmlinux was found", decode(folder)[1])
 
+    def profile(self, form, dso, *inputs):
+        return unspool("profile", *inputs, "--format", form, "--dso", dso, "-o", "-").stdout
+
+    def test_profiles_have_the_addresses_of_the_files_whether_or_not_code_came_from_kcore(self):
+        data = self.make(pt_visit(TEXT + 16), pt(f"psb mode64 psbend pge:{MODULE} end:{MODULE + 16}"), module=self.module)
+        folder = self.kcore_folder(data)
+        (folder / "kcore_dir/kcore").write_bytes(core((TEXT, bytes(16) + b"\x90" * 5), (MODULE, b"\xe8\x0b".ljust(32, b"\0"))))
+        for capture in data.write(self.folder), folder:
+            saved_counts = self.folder / "counts"
+            unspool("profile", capture, "--vmlinux", self.vmlinux, "--format", "counts", "-o", saved_counts)
+            self.assertEqual(self.profile("bolt", self.vmlinux, saved_counts), f"T X:0 {LINKED + 16:x} {LINKED + 19:x} 1\n")
+            self.assertRegex(self.profile("simpleperf-bolt", self.module, saved_counts), r"\AF 0 0 1\nB 0 0 1 0\n")
+            self.assertIn("driver_entry", unspool("report", saved_counts).stdout)
+
+    def test_a_module_has_a_profile_and_coverage_by_line(self):
+        source = saved(self.folder, "driver.c", b"volatile int seen;\n"
+                       b"void first(void) {}\n__attribute__((section(\".text.late\"), aligned(64)))\n"
+                       b"void second(void)\n{\n    seen = 1;\n}\n")
+        for flags in ["-gdwarf-4"], ["-gdwarf-5", "-gz"]:
+            module = source.with_suffix(".ko")
+            run("x86_64-linux-gnu-gcc", "-O2", "-fcf-protection=none", *flags, "-c", "-o", module, source)
+            capture = self.make(pt(f"psb mode64 psbend pge:{MODULE + 64} end:{MODULE + 74}"), module=module).write(self.folder)
+            self.assertEqual(self.profile("llvm", module, capture), "second:10:0\n 2: 1\n 3: 0\n")
+            self.assertIn("DA:6,1\n", unspool("coverage", capture, "--format", "lcov").stdout)
+
     def poke(self, data, time, address, old, new):
         data.add(TEXT_POKE, struct.pack("<QHH", address, len(old), len(new)) + old + new, KERNEL, time=time)
 
