@@ -9,6 +9,7 @@ libraries and the binaries are shipped to them, so they need nothing installed.
 import argparse
 import functools
 import itertools
+import os
 import re
 import shutil
 import signal
@@ -51,6 +52,10 @@ class Tool(NamedTuple):
     def add_up(self, inputs: list[str], folder: str) -> "subprocess.CompletedProcess[bytes]":
         home = Path(SparkFiles.get(BUNDLE))
         loader = [f"{home}/lib/{self.loader}", "--library-path", f"{home}/lib"] if self.loader else []
+        # Spark does not keep modes when it unpacks an archive.
+        started = Path(loader[0] if loader else home / "unspool")
+        if not os.access(started, os.X_OK):
+            started.chmod(0o755)
         trees = [f"--binaries={home}/binaries/{number}" for number in range(self.trees)]
         command = [*loader, f"{home}/unspool", "profile", "--format=counts", "--allow-empty", "--jobs=1", "-o", "-"]
         return subprocess.run([*command, *trees, *inputs], cwd=folder, capture_output=True, check=False)

@@ -6,9 +6,11 @@ struct builder {
     struct source_profile *profile;
     struct lines *lines;
     bool has_plain_discriminators;
-    struct map by_content;                         /* a node's index */
-    struct map by_function;                        /* the node of a source_function */
-    struct map functions_that_ran, units_that_ran; /* the functions are outermost ones */
+    struct map by_content;  /* a node's index */
+    struct map by_function; /* the node of a source_function */
+    struct map has_run;     /* by the address of a unit or an outermost function */
+    VEC(const struct source_function *) functions_that_ran;
+    VEC(const struct line_unit *) units_that_ran;
     bool failed;
 };
 
@@ -16,8 +18,9 @@ static void builder_free(struct builder *builder)
 {
     map_free(&builder->by_content);
     map_free(&builder->by_function);
-    map_free(&builder->functions_that_ran);
-    map_free(&builder->units_that_ran);
+    map_free(&builder->has_run);
+    VEC_FREE(&builder->functions_that_ran);
+    VEC_FREE(&builder->units_that_ran);
 }
 
 /* Clang packs three numbers into a discriminator, lowest first: the discriminator proper, how many copies of
@@ -156,8 +159,42 @@ static void list_lines_in(struct builder *builder, const struct line_unit *unit,
 static void list_cold_lines(struct builder *builder, const struct line_unit *unit)
 {
     VEC_EACH (span, &unit->spans)
-        if (map_get(&builder->functions_that_ran, (uintptr_t)&unit->functions.items[span->function]))
+        if (map_get(&builder->has_run, (uintptr_t)&unit->functions.items[span->function]))
             list_lines_in(builder, unit, span);
+}
+
+static void note_as_run(struct builder *builder, const struct source_function *function, uint64_t address)
+{
+    if (map_get(&builder->has_run, (uintptr_t)function))
+        return;
+    const struct line_unit *unit = lines_unit_at(builder->lines, address);
+    bool is_new_unit = !map_get(&builder->has_run, (uintptr_t)unit);
+    builder->failed |= !map_add(&builder->has_run, (uintptr_t)function, 1) ||
+                       !map_add(&builder->has_run, (uintptr_t)unit, 1) ||
+                       !VEC_PUSH(&builder->functions_that_ran, function) ||
+                       (is_new_unit && !VEC_PUSH(&builder->units_that_ran, unit));
+}
+
+/* Static functions of one name share a profile, so those that never ran get their cold lines too. The symbols
+ * lead to them without reading every unit. */
+static void note_namesakes(struct builder *builder, const struct symbols *symbols)
+{
+    AUTO(map_free) struct map symbol_names = {0};
+    AUTO(map_free) struct map linkage_names = {0};
+    VEC_EACH (entry, &builder->functions_that_ran) {
+        const struct source_function *function = *entry;
+        const struct symbol *symbol = symbols_find(symbols, function->entry);
+        builder->failed |=
+            symbol && !(map_add(&symbol_names, map_key_of_string(symbols_name(symbols, symbol)), 1) &&
+                        map_add(&linkage_names, map_key_of_string(function->linkage_name), 1));
+    }
+    VEC_EACH (symbol, &symbols->sorted) {
+        if (!map_get(&symbol_names, map_key_of_string(symbols_name(symbols, symbol))))
+            continue;
+        const struct source_function *function = outermost(lines_function_at(builder->lines, symbol->start));
+        if (function && map_get(&linkage_names, map_key_of_string(function->linkage_name)))
+            note_as_run(builder, function, symbol->start);
+    }
 }
 
 static uint64_t capped_product(uint64_t a, uint64_t b)
@@ -171,9 +208,7 @@ static void add_instruction(struct builder *builder, uint64_t address, uint64_t 
     struct site site = site_at(builder, address);
     if (!site.function)
         return;
-    builder->failed |=
-        !map_add(&builder->functions_that_ran, (uintptr_t)outermost(site.function), 1) ||
-        !map_add(&builder->units_that_ran, (uintptr_t)lines_unit_at(builder->lines, address), 1);
+    note_as_run(builder, outermost(site.function), address);
     struct profile_node *line = node_at(builder, site.node);
     uint64_t runs = capped_product(count, duplication_factor(builder, site.place.discriminator));
     line->count = MAX(line->count, runs);
@@ -194,19 +229,6 @@ static void add_call(struct builder *builder, const struct edge_count *edge)
     target.parent = site_at(builder, edge->from).node;
     index = target.parent ? intern(builder, target) : 0;
     node_at(builder, index)->count += (uint64_t)edge->count;
-}
-
-/* Calls in several copies of a line add up, where its instructions only gave their largest count. */
-static void raise_lines_to_their_calls(struct builder *builder)
-{
-    struct map calls = {0};
-    VEC_EACH (node, &builder->profile->nodes)
-        builder->failed |= node->kind == NODE_CALLEE && !map_add(&calls, node->parent, node->count);
-    MAP_EACH (sum, &calls) {
-        struct profile_node *line = node_at(builder, (uint32_t)map_slot_key(sum));
-        line->count = MAX(line->count, sum->value);
-    }
-    map_free(&calls);
 }
 
 static bool add_instructions(struct builder *builder, const struct binary_counts *own)
@@ -237,12 +259,12 @@ bool source_profile_make(struct source_profile *profile, const struct binary_cou
     struct builder builder = {profile, lines, .has_plain_discriminators = has_plain_discriminators(own)};
     if (!VEC_PUSH(&profile->nodes, (struct profile_node){.name = ""}) || !add_instructions(&builder, own))
         return false;
-    MAP_EACH (unit, &builder.units_that_ran)
-        list_cold_lines(&builder, (const struct line_unit *)(uintptr_t)map_slot_key(unit));
+    note_namesakes(&builder, image_symbols(own->image));
+    VEC_EACH (unit, &builder.units_that_ran)
+        list_cold_lines(&builder, *unit);
     VEC_EACH (edge, &own->counts.edges)
         if (insn_is(edge->kind, INSNS_BRANCH))
             add_call(&builder, edge);
-    raise_lines_to_their_calls(&builder);
     return !builder.failed;
 }
 

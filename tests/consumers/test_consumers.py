@@ -57,8 +57,10 @@ class Consumers(TestCase):
                 f"--binary={subject.binary}", "--format=text", f"--output={theirs}")
             assert_known_counts(self, theirs.read_text())
             self.assertEqual(subject.profile("llvm").read_text(), theirs.read_text())
+        namesake = self.folder / "namesake.c"
+        namesake.write_text("static int step(int n) {" + "\n" * 20 + "return n + 1; } int (*unused)(int) = step;\n")
         others = [Subject(self.folder, "x86_64", "lld", "pie", *flags)
-                  for flags in (["-gdwarf-5"], ["-mllvm", "-enable-fs-discriminator"])]
+                  for flags in (["-gdwarf-5", str(namesake)], ["-mllvm", "-enable-fs-discriminator"])]
         self.for_each(check, self.subjects + others)
 
     def test_clang_takes_the_llvm_profile_as_it_is(self):
