@@ -113,6 +113,7 @@ static int add_capture(struct merged_input *merged, const struct input_options *
     int status = input_open_path(&input, options, path, error);
     if (status != STATUS_OK)
         return status;
+    input.capture->images.finder.stand_in = &merged->set.images.finder;
     input.decode.cache = merged->has_several ? &merged->cache : NULL;
     if (!tally_capture(&tally, input.capture, &input.decode, error))
         return STATUS_FAILED;

@@ -163,6 +163,7 @@ static void try_indexed_file(struct search *search, const struct finder_entry *e
 /* With a build id any match is the right one, so the cheap guesses go before reading the whole trees. */
 static void try_trees(struct search *search, struct finder *finder, const char *name)
 {
+    finder = finder->stand_in ? finder->stand_in : finder;
     VEC_EACH (tree, &finder->trees) {
         try_build_id_links(search, *tree, "");
         try_path(search, "%s/%s", *tree, name + strspn(name, "/"));

@@ -15,6 +15,8 @@ enum finder_machine { FINDER_ANY_MACHINE, FINDER_X86, FINDER_ARM };
 
 struct finder {
     VEC(char *) trees;
+    struct finder
+        *stand_in;    /* if set, its trees are searched instead, so that many captures share one index */
     const char *home; /* the capture's folder, or NULL; not owned */
     enum finder_machine machine;
     bool ran_on_this_kernel;
