@@ -192,9 +192,9 @@ def save(context: Any, name: str, content: bytes) -> None:
     system, path = open_path(context, name)
     if system.getScheme() == "file":
         target = Path(system.makeQualified(path).toUri().getPath())
-        unfinished = target.with_name(f"_{target.name}.part")
-        unfinished.write_bytes(content)
-        unfinished.replace(target)
+        beside = target.with_name(f"_{target.name}.part")
+        beside.write_bytes(content)
+        beside.replace(target)
         return
     unfinished = path.suffix(".part")
     stream = system.create(unfinished, True)
