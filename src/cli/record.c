@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 struct record_options {
-    const char *event, *output;
+    word_list events;
+    const char *output;
     bool emulate, quiet, check;
     struct hardware_options hardware;
     struct emulation_options emulation;
@@ -19,7 +20,8 @@ struct record_options {
 #define AT(field) offsetof(struct record_options, field)
 
 static const struct option_spec options[] = {
-    {"event", 'e', OPTION_TEXT, AT(event), "EVENT", "the trace and its options, such as intel_pt/cyc/u"},
+    {"event", 'e', OPTION_LIST, AT(events), "EVENT,...",
+     "the trace, such as intel_pt/cyc/u, and events to count"},
     {"output", 'o', OPTION_TEXT, AT(output), "FILE", "where the capture goes (default perf.data)"},
     {"quiet", 'q', OPTION_FLAG, AT(quiet), NULL, "print only warnings and errors"},
     {"check", 0, OPTION_FLAG, AT(check), NULL, "say what this machine can record, and stop"},
@@ -130,16 +132,24 @@ static int run(const struct invocation *call, struct error *error)
                           hardware_option_given(&given->hardware));
     if (!call->operands.count && !hardware_has_target(&given->hardware))
         return FAIL_USAGE(error, "give the program to record, or one of -p, -t, -a and -C");
+    AUTO(record_events_free) struct record_events events = {0};
+    if (!record_events_parse(&events, &given->events, error))
+        return STATUS_OWN_FAILURE;
+    if (events.counts.count && (given->emulate || !trace_pmu_name(""))) {
+        error_set(error, "%s is no trace, and is counted only beside one from hardware; see 'unspool count'",
+                  events.counts.items[0].spec);
+        return STATUS_OWN_FAILURE;
+    }
     char recorder[64];
     snprintf(recorder, sizeof recorder, "unspool %s", unspool_version());
     const struct record_request request = {.program = call->operands.items,
-                                           .event = given->event,
+                                           .event = events.trace,
                                            .output = given->output ? given->output : "perf.data",
                                            .recorder = recorder,
                                            .command_line = call->operands.items};
     if (given->emulate)
         return run_emulated(given, &request, error);
-    return trace_pmu_name("") ? record_on_hardware(&given->hardware, &request, given->quiet, error)
+    return trace_pmu_name("") ? record_on_hardware(&given->hardware, &request, &events, given->quiet, error)
                               : run_without_hardware(given, &request, error);
 }
 

@@ -12,6 +12,7 @@
 
 struct session {
     const struct record_request *request;
+    struct record_events *events;
     struct recorder_options options;
     struct buffer filter;
     char *program, *cache;
@@ -120,6 +121,9 @@ static bool parse_options(struct session *session, const struct hardware_options
     if (!parse_time("--duration", given->duration, &session->duration, error) ||
         !parse_time("--flush-period", given->flush_period, &options->flush_period, error))
         return false;
+    if (session->events->counts.count && (given->pids.count || given->tids.count || given->cpus))
+        return FAIL(error, "%s can be counted for a program or with -a, but not with -p, -t or -C",
+                    session->events->counts.items[0].spec);
     if (given->flush_period && !options->flush_period)
         options->flush_period = UINT64_MAX;
     return parse_ids(&given->pids, &options->scope.pids, error) &&
@@ -178,6 +182,8 @@ static bool begin(struct session *session, struct error *error)
         return false;
     bool is_ready = prepare_process(session, error) &&
                     (session->recorder = recorder_open(&session->options, error)) &&
+                    record_counts_start(session->events,
+                                        session->options.scope.all_cpus ? -1 : session->child.pid, error) &&
                     recorder_start(session->recorder, error);
     if (!is_ready && session->program)
         child_cancel(&session->child);
@@ -266,7 +272,10 @@ static bool record(struct session *session)
         tell_user("%s; recording has stopped, and what was written can be decoded", failure.message);
     else if (!session->is_quiet)
         report(session, &summary);
-    return is_whole;
+    if (record_counts_report(session->events, &failure))
+        return is_whole;
+    tell_user("%s", failure.message);
+    return false;
 }
 
 /* Beside -p or -t, a program only says how long to record. */
@@ -285,11 +294,11 @@ static int finish_program(struct session *session)
 }
 
 int record_on_hardware(const struct hardware_options *given, const struct record_request *request,
-                       bool is_quiet, struct error *error)
+                       struct record_events *events, bool is_quiet, struct error *error)
 {
     AUTO(session_free)
     struct session session = {
-        .request = request, .duration = UINT64_MAX, .is_quiet = is_quiet, .signals = -1};
+        .request = request, .events = events, .duration = UINT64_MAX, .is_quiet = is_quiet, .signals = -1};
     if (!parse_options(&session, given, error))
         return STATUS_USAGE;
     if (!begin(&session, error))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/record_counts.h"
 #include "record/recorder.h"
 #include "record/recording.h"
 
@@ -23,4 +24,4 @@ void tell_signal(const char *program, int signal);
 
 /* Returns the exit status. */
 int record_on_hardware(const struct hardware_options *given, const struct record_request *request,
-                       bool is_quiet, struct error *error);
+                       struct record_events *events, bool is_quiet, struct error *error);

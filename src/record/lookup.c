@@ -1,5 +1,6 @@
 #include "record/lookup.h"
 
+#include "capture/kallsyms.h"
 #include "code/finder.h"
 #include "pmu/system.h"
 
@@ -20,21 +21,12 @@ bool lookup_open_file(struct lookup *lookup, const char *path, struct error *err
     return true;
 }
 
-static int by_start(const void *left, const void *right)
+static bool add_kernel_symbol(struct symbols *symbols, const struct kernel_symbol *listed)
 {
-    const struct symbol *a = left, *b = right;
-    return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a->name_at, b->name_at);
-}
-
-/* "address type name", and for a module a tab and its name. */
-static bool add_kernel_symbol(struct symbols *symbols, const char *line)
-{
-    char *rest;
-    struct symbol symbol = {.start = strtoull(line, &rest, 16), .name_at = symbols->names.size};
-    if (!symbol.start || strlen(rest) < 4 || !strchr("tTwW", rest[1]))
-        return true;
-    symbol.rank = strchr(rest, '\t') ? RANK_OUTSIDE_KERNEL : 0;
-    buffer_add(&symbols->names, rest + 3, strcspn(rest + 3, "\t"));
+    struct symbol symbol = {.start = listed->address,
+                            .name_at = symbols->names.size,
+                            .rank = listed->is_of_module ? RANK_OUTSIDE_KERNEL : 0};
+    buffer_add(&symbols->names, listed->name, listed->length);
     buffer_add_byte(&symbols->names, 0);
     return !symbols->names.failed && VEC_PUSH(&symbols->sorted, symbol);
 }
@@ -55,14 +47,18 @@ bool lookup_open_kernel(struct lookup *lookup, const char *root, struct error *e
     AUTO_FREE char *text = system_read(root, "proc/kallsyms");
     if (!text)
         return FAIL_ERRNO(error, "cannot read /proc/kallsyms");
-    for (char *rest = text; rest;)
-        if (!add_kernel_symbol(&lookup->symbols, strsep(&rest, "\n")))
-            return FAIL_MEMORY(error);
+    kernel_symbols listed = {0};
+    bool is_read = kallsyms_parse(&listed, text, strlen(text), error);
+    VEC_EACH (symbol, &listed)
+        if (is_read && strchr("tTwW", symbol->type))
+            is_read = add_kernel_symbol(&lookup->symbols, symbol) || FAIL_MEMORY(error);
+    VEC_FREE(&listed);
+    if (!is_read)
+        return false;
     if (!lookup->symbols.sorted.count)
         return FAIL(
             error,
             "the kernel hides its addresses; run as root, or run `sudo sysctl kernel.kptr_restrict=0`");
-    VEC_SORT(&lookup->symbols.sorted, by_start);
     set_ends(&lookup->symbols);
     return true;
 }

@@ -29,7 +29,7 @@ static bool add_link(struct tap_event *event, int descriptor, size_t tap)
 bool taps_join(const struct taps *taps, struct tap_event *event, pid_t tid)
 {
     VEC_EACH (tap, &taps->all) {
-        if ((tap->cpu < 0 || !tap->ring.trace_size) && tap->tid != tid)
+        if (taps->per_thread && tap->tid != tid)
             continue;
         int descriptor = event_open(&event->attr, tid, tap->cpu, -1);
         if (descriptor < 0)
@@ -74,6 +74,7 @@ void taps_close(struct taps *taps)
     VEC_EACH (tap, &taps->all)
         ring_unmap(&tap->ring);
     VEC_FREE(&taps->all);
+    tap_event_close(&taps->holders);
     tap_event_close(&taps->patches);
     tap_event_close(&taps->switches);
     tap_event_close(&taps->tracking);
@@ -228,35 +229,52 @@ static void open_switches(struct taps *taps, const struct taps_request *request)
         tap_event_close(&taps->switches);
 }
 
-/* Threads' rings cannot take a CPU's records, so beside them each CPU gets a small ring with no trace. */
-static bool add_bare_taps(struct taps *taps, struct tap_event *event, const cpu_list *cpus)
+/* A ring with no trace, held by an event that does nothing. */
+static bool add_bare_tap(struct taps *taps, pid_t tid, int cpu)
 {
-    VEC_EACH (cpu, cpus) {
-        struct tap tap = {.ring = {.records_size = LEAST_DEFAULT_SIZE},
-                          .cpu = *cpu,
-                          .tid = -1,
-                          .descriptor = event_open(&event->attr, -1, *cpu, -1)};
-        if (tap.descriptor < 0 || !add_link(event, tap.descriptor, taps->all.count) ||
-            !VEC_RESERVE(&taps->all, 1) || !ring_map(&tap.ring, tap.descriptor))
+    taps->holders.attr = taps_attr_beside(taps, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    struct tap tap = {.ring = {.records_size = taps->all.items[0].ring.records_size},
+                      .cpu = cpu,
+                      .tid = tid,
+                      .descriptor = event_open(&taps->holders.attr, tid, cpu, -1)};
+    if (tap.descriptor < 0 || !add_link(&taps->holders, tap.descriptor, taps->all.count) ||
+        !VEC_RESERVE(&taps->all, 1))
+        return false;
+    while (!ring_map(&tap.ring, tap.descriptor))
+        if (errno != EPERM || (tap.ring.records_size /= 2) < (size_t)getpagesize())
             return false;
-        taps->all.items[taps->all.count++] = tap;
-    }
+    return VEC_PUSH(&taps->all, tap);
+}
+
+static bool has_tap(const struct taps *taps, int cpu)
+{
+    VEC_EACH (tap, &taps->all)
+        if (tap->cpu == cpu)
+            return true;
+    return false;
+}
+
+static bool cover_all_cpus(struct taps *taps, pid_t tid, const char *root, struct error *error)
+{
+    AUTO(cpu_list_free) cpu_list online = {0};
+    if (!system_online_cpus(root, &online, error))
+        return false;
+    VEC_EACH (cpu, &online)
+        if (!has_tap(taps, *cpu) && !add_bare_tap(taps, tid, *cpu))
+            return FAIL_ERRNO(error, "cannot follow threads and mappings on CPU %d", *cpu);
     return true;
 }
 
 /* Any thread may patch the kernel while the traced ones run in it. Only x86 reports that. */
 static void open_patches(struct taps *taps, const struct taps_request *request)
 {
+    struct error ignored;
     if (request->setup->kind != TRACE_PT || taps->trace.attr.fields.exclude_kernel)
         return;
-    size_t count = taps->all.count;
     taps->patches.attr = taps_attr_beside(taps, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
     taps->patches.attr.fields.text_poke = taps->patches.attr.fields.ksymbol = 1;
-    if (request->scope->per_thread ? add_bare_taps(taps, &taps->patches, &request->setup->cpus)
-                                   : taps_join(taps, &taps->patches, -1))
+    if (cover_all_cpus(taps, -1, request->root, &ignored) && taps_join(taps, &taps->patches, -1))
         return;
-    while (taps->all.count > count)
-        ring_unmap(&taps->all.items[--taps->all.count].ring);
     tap_event_close(&taps->patches);
     warnings_add(request->warnings,
                  "changes to the kernel's code are not recorded; that needs root and Linux 5.9");
@@ -303,7 +321,7 @@ static size_t ring_size(uint64_t wanted, size_t usual)
 
 bool taps_open(struct taps *taps, const struct taps_request *request, struct error *error)
 {
-    *taps = (struct taps){0};
+    *taps = (struct taps){.per_thread = request->scope->per_thread};
     if (MAX(request->records_size, request->trace_size) > BIT(30))
         return FAIL(error, "a ring can have at most 1 GiB");
     struct attempt attempt = {.request = request,
@@ -321,6 +339,9 @@ bool taps_open(struct taps *taps, const struct taps_request *request, struct err
         warnings_add(request->warnings,
                      "only user mode is traced; the kernel needs root, or kernel.perf_event_paranoid=1");
     open_switches(taps, request);
+    /* What is traced may have been started or mapped on a CPU that is not. */
+    if (!taps->per_thread && !cover_all_cpus(taps, taps->all.items[0].tid, request->root, error))
+        return false;
     open_patches(taps, request);
     return open_tracking(taps, request, error);
 }

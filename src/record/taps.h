@@ -43,7 +43,9 @@ struct taps_request {
 };
 
 struct taps {
-    VEC(struct tap) all;
+    VEC(struct tap) all; /* those with trace come first */
+    bool per_thread;
+    struct tap_event holders; /* of the taps without trace */
     struct tap_event trace;
     struct tap_event tracking; /* names, mappings, forks and exits */
 
