@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet lint format clean
+.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet test-kernel lint format clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -61,6 +61,12 @@ test-viewers:
 	@$(MAKE) all TARGETS="--target unspool"
 	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) PERFETTO_UI=$(abspath $(PERFETTO_UI)) \
 	    python3 -B -m unittest -v viewers
+
+# Boots guests under QEMU; see docs/hardware.md.
+test-kernel:
+	@scripts/install-packages build test kernel
+	@$(MAKE) all
+	@$(UNITTEST) tests/kernel $(if $(CASES),-k $(CASES))
 
 lint:
 	@scripts/install-packages build test lint

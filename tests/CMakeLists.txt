@@ -27,3 +27,6 @@ foreach(source ${end_to_end_tests})
     set_tests_properties(e2e/${name} PROPERTIES ENVIRONMENT UNSPOOL_BUILD=${CMAKE_BINARY_DIR}
                          SKIP_REGULAR_EXPRESSION "Ran 0 tests")
 endforeach()
+
+# The guests build their own. This one is for the linter.
+add_executable(workload EXCLUDE_FROM_ALL kernel/workload.c)
