@@ -100,12 +100,20 @@ static bool is_wanted_source(const void *context, const char *path)
            !fits_any(&options->excludes, path);
 }
 
-/* The distribution's libraries are seldom what is being tested, and their sources are not at hand. */
-static bool has_only_system_dwarf(struct image *image)
+static bool is_among_system_libraries(const char *path)
 {
-    static const char folder[] = "/usr/lib/debug/";
-    struct binary *debug = finder_find_dwarf_file(&image->images->finder, image_binary(image));
-    bool is_system = debug && strncmp(debug->path, folder, strlen(folder)) == 0;
+    return fnmatch("/usr/lib*/*", path, 0) == 0 || fnmatch("/lib*/*", path, 0) == 0;
+}
+
+/* The distribution's libraries are seldom what is being tested, and their sources are not at hand. */
+static bool belongs_to_system(struct image *image)
+{
+    const struct binary *binary = image_binary(image);
+    struct finder *finder = &image->images->finder;
+    if (!finder->trees.count && is_among_system_libraries(binary->path))
+        return !binary_has_dwarf(binary);
+    struct binary *debug = finder_find_dwarf_file(finder, binary);
+    bool is_system = debug && is_among_system_libraries(debug->path);
     binary_close(debug);
     return is_system;
 }
@@ -122,7 +130,7 @@ static bool map_to_sources(struct job *job, struct coverage *coverage, struct er
     bool has_lines = false;
     VEC_EACH (image, &job->images) {
         struct finder *finder = &(*image)->images->finder;
-        if (!job->options->dsos.count && has_only_system_dwarf(*image)) {
+        if (!job->options->dsos.count && belongs_to_system(*image)) {
             add_to_list(&of_system, *image);
             continue;
         }

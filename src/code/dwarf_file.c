@@ -36,6 +36,8 @@ bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struc
         binary_has_dwarf(binary) ? binary_open(binary->path, error) : finder_find_dwarf_file(finder, binary);
     if (!file->binary || (binary_is_object(binary) && !dwarf_relocate(file->binary, error)))
         return false;
+    if (file->binary->header.e_type == ET_REL && !binary_is_object(binary))
+        return FAIL(error, "%s is not linked, so its line information has no addresses", file->binary->path);
     file->dwarf = dwarf_begin_elf(file->binary->elf, DWARF_C_READ, NULL);
     if (!file->dwarf)
         return FAIL(error, "%s: cannot read its DWARF: %s", file->binary->path, dwarf_errmsg(-1));

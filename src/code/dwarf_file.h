@@ -18,6 +18,7 @@ struct dwarf_file {
     VEC(struct address_range) code;
     VEC(char *) paths;
     struct map path_by_spelling, path_by_text;
+    bool lacks_split_unit;
     bool lacks_paths, lacks_memory;
 };
 

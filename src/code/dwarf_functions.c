@@ -113,9 +113,10 @@ static void nest_spans(struct line_unit *unit)
 bool dwarf_read_functions(struct dwarf_file *file, Dwarf_Die *entry, struct line_unit *unit)
 {
     Dwarf_Die split;
-    uint8_t type;
+    uint8_t type = 0;
     bool is_split = dwarf_cu_info(entry->cu, NULL, &type, NULL, &split, NULL, NULL, NULL) == 0 &&
                     type == DW_UT_skeleton && split.cu;
+    file->lacks_split_unit |= !is_split && type == DW_UT_skeleton && !dwarf_haschildren(entry);
     bool ok = add_children(file, is_split ? &split : entry, 0, 0, unit);
     nest_spans(unit);
     return ok && !file->lacks_memory;

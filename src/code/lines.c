@@ -99,6 +99,10 @@ bool lines_succeeded_but_for_paths(const struct lines *lines, struct error *erro
 {
     if (lines->file.lacks_memory)
         return FAIL_MEMORY(error);
+    if (lines->file.lacks_split_unit)
+        return FAIL(
+            error, "%s: its functions are described in .dwo files, which are not where the compiler put them",
+            lines->file.binary->path);
     if (!lines->damaged)
         return true;
     Dwarf_Die entry = lines->damaged->entry;

@@ -108,6 +108,11 @@ class OptimisedCode(TestCase):
         (elsewhere / "symbols").rename(program.parent / "symbols")
         self.check(lcov(capture)[str(INLINED)])
 
+    def test_a_missing_dwo_file_is_an_error(self):
+        program = build(self.folder, "x86_64", INLINED, "-gsplit-dwarf")
+        next(program.parent.glob("*.dwo")).unlink()
+        self.assertIn(".dwo files", unspool("coverage", record(self.folder, program).capture, status=1).stderr)
+
     def test_every_conditional_branch_is_listed(self):
         conditions = "eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
         for architecture, pattern in [("x86_64", "j(?!mp)[a-z]+"), ("aarch64", rf"b\.(?:{conditions})|[ct]bn?z"),
