@@ -15,7 +15,7 @@ static uint64_t possible_overlap(uint64_t earlier_end, const struct aux_buffer *
 {
     uint64_t size = earlier_end - later->offset;
     bool may_be_whole_ring = count_bits(later->size) == 1;
-    return size && may_be_whole_ring ? (size - 1) % later->size + 1 : size;
+    return earlier_end > later->offset && may_be_whole_ring ? (size - 1) % later->size + 1 : size;
 }
 
 static bool find_overlap(const struct aux_buffer *earlier, uint64_t earlier_end,

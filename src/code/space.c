@@ -88,6 +88,8 @@ void space_free(struct space *space)
 bool space_find(const struct space *space, uint64_t address, struct mapping *mapping)
 {
     for (uint64_t start = 0, end = UINT64_MAX; space; space = space->beneath) {
+        if (!space->mappings.items)
+            continue;
         size_t next = first_after(space, address);
         const struct mapping *found = next < space->mappings.count ? &space->mappings.items[next] : NULL;
         if (found && found->start <= address) {

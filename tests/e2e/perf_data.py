@@ -85,7 +85,8 @@ class PerfData:
                  clock=0):
         exclude_kernel, sample_id_all, sample_type = 1 << 5, 1 << 18, 0x10087
         flags |= sample_id_all | (0 if kernel else exclude_kernel)
-        self.attr = struct.pack("<IIQQQQQ44xi", PMU_TYPE, 128, 0x400 * tsc if not units else 0, 1, sample_type, 0, flags,
+        self.attr = struct.pack("<IIQQQQQ44xi", PMU_TYPE, 128, 0x400 * tsc if not units else 0, 1, sample_type, 0,
+                                flags,
                                 clock).ljust(128, b"\0")
         self.records, self.features, self.ends = [record(TIME_CONV, words(0, 1, 0))], {}, {}
         self.describe(ARCH, "aarch64" if units else "x86_64")
@@ -168,7 +169,8 @@ def assemble(folder, architecture, source, *flags):
 
 
 def function(name, *instructions):
-    return "\n".join([f".globl {name}", f".type {name}, %function", f"{name}:", *instructions, f".size {name}, .-{name}\n"])
+    return "\n".join([f".globl {name}", f".type {name}, %function", f"{name}:", *instructions,
+                      f".size {name}, .-{name}\n"])
 
 
 class Code:
@@ -180,14 +182,16 @@ class Code:
         size = 4 if architecture == "aarch64" else 2 if wide else 1
         count = 2 if wide else 4
         self.build_id = name.encode().hex().ljust(40, "f")
-        self.path = assemble(folder, architecture, ".balign 4096\n" + function(name, *["xchg %ax, %ax" if wide else "nop"] * count),
+        self.path = assemble(folder, architecture, ".balign 4096\n" +
+                             function(name, *["xchg %ax, %ax" if wide else "nop"] * count),
                              "-shared", f"-Wl,--build-id=0x{self.build_id}")
         self.names = [f"{name}+0x{size * i:x}" for i in range(count)]
 
 
 def environment(folder, **more):
     """One with a home of its own, and no proxy."""
-    return {**{key: value for key, value in os.environ.items() if "proxy" not in key.lower() and key != "XDG_CACHE_HOME"},
+    return {**{key: value for key, value in os.environ.items()
+               if "proxy" not in key.lower() and key != "XDG_CACHE_HOME"},
             "HOME": str(folder), "PERF_CONFIG": os.devnull, **more}
 
 

@@ -4,7 +4,8 @@ import os
 import subprocess
 
 from harness import TestCase, run, stats, unspool
-from perf_data import (ATTR, COMPRESSED, PT_INFO, Code, PerfData, assemble, decode, environment, function, names, padded,
+from perf_data import (ATTR, COMPRESSED, PT_INFO, Code, PerfData, assemble, decode, environment, function, names,
+                       padded,
                        pt_visit, record, saved, words)
 
 
@@ -64,16 +65,19 @@ class Containers(TestCase):
 
     def test_perf_record_z(self):
         """perf records and compresses the sideband of a real run, and the trace is added to its pipe."""
-        program = assemble(self.folder, "x86_64", function("_start", *["nop"] * 4, "mov $60, %eax", "xor %edi, %edi", "syscall"),
+        program = assemble(self.folder, "x86_64",
+                           function("_start", *["nop"] * 4, "mov $60, %eax", "xor %edi, %edi", "syscall"),
                            "-static", "-Wl,-Ttext=0x401000")
         done = run("perf", "record", "-z", "-e", "dummy:u", "--per-thread", "-o", "-", program, text=False, status=None,
                    env=environment(self.folder))
         if done.returncode:
             self.skipTest("perf cannot record here")
-        listed = run("perf", "script", "-i", "-", "--show-mmap-events", "-F", "tid", input=done.stdout, text=False).stdout
+        listed = run("perf", "script", "-i", "-", "--show-mmap-events", "-F", "tid", input=done.stdout,
+                     text=False).stdout
         data = PerfData(tsc=False)
         data.buffer(pt_visit(0x401000), 0, tid=int(listed.split()[0]))
-        capture = saved(self.folder, "z.data", done.stdout + record(ATTR, data.attr + words(1)) + b"".join(data.records))
+        capture = saved(self.folder, "z.data", done.stdout + record(ATTR, data.attr + words(1)) +
+                        b"".join(data.records))
         self.assertIn(b"\x28\xb5\x2f\xfd", done.stdout)
         self.assertEqual(names(capture), [f"_start+0x{i}" for i in range(4)])
 

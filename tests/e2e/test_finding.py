@@ -43,7 +43,8 @@ class Finding(TestCase):
                               (True, {link: self.stripped, link + ".debug": self.debug}),
                               (False, {GONE[1:]: self.code.path, "a/libalpha.so": self.other.path}),
                               (False, {"deep/down/libalpha.so": self.code.path})):
-            self.assertEqual(names(self.capture(build_id=has_id), "--binaries", self.tree(files)), self.code.names, files)
+            self.assertEqual(names(self.capture(build_id=has_id), "--binaries", self.tree(files)), self.code.names,
+                             files)
 
     def test_in_the_cache_that_perf_keeps(self):
         home = self.tree({"libalpha.so": self.code.path})

@@ -26,7 +26,8 @@ class Jit(TestCase):
     EXPECTED = listed("first", NARROW) + listed("second", WIDE)
 
     def capture(self, entries, visits=((HEAP, 200), (HEAP, 400)), has_ticks=True, name=None, **options):
-        dump = saved(self.folder, f"jit-{PID}.dump", struct.pack("<6IQQ", 0x4A695444, 1, 40, 62, 0, PID, 1, has_ticks) + b"".join(entries))
+        dump = saved(self.folder, f"jit-{PID}.dump", struct.pack("<6IQQ", 0x4A695444, 1, 40, 62, 0, PID, 1, has_ticks) +
+                     b"".join(entries))
         data = PerfData(**options)
         data.comm(PID, "runtime")
         data.mmap(PID, name or dump, 0x7F2000000000, time=10)
@@ -38,7 +39,8 @@ class Jit(TestCase):
 
     def test_a_jitdump_gives_the_code_of_each_time(self):
         self.assertEqual(names(self.capture(self.LOADS)), self.EXPECTED)
-        self.assertEqual(names(self.capture(self.LOADS, has_ticks=False, flags=USE_CLOCKID, clock=CLOCK_MONOTONIC)), self.EXPECTED)
+        self.assertEqual(names(self.capture(self.LOADS, has_ticks=False, flags=USE_CLOCKID, clock=CLOCK_MONOTONIC)),
+                         self.EXPECTED)
 
     def test_perf_inject_gives_the_same(self):
         capture = self.capture(self.LOADS)
@@ -56,7 +58,8 @@ class Jit(TestCase):
         capture = self.capture(self.LOADS, name=f"/gone/jit-{PID}.dump")
         self.assertEqual(names(capture), self.EXPECTED)
         capture.with_name(f"jit-{PID}.dump").unlink()
-        self.assertIn(f"the code that process {PID} compiled is missing: /gone/jit-{PID}.dump: not found", decode(capture)[1])
+        self.assertIn(f"the code that process {PID} compiled is missing: /gone/jit-{PID}.dump: not found",
+                      decode(capture)[1])
 
     def test_another_clock_matters_only_where_addresses_are_used_again(self):
         late = load(10**15, 1, HEAP, "first", NARROW)
@@ -81,10 +84,12 @@ class Jit(TestCase):
         memory = saved(self.folder, "heap", NARROW)
         capture = self.with_map(pt_visit(HEAP))
         self.assertEqual(names(capture, "--image", f"{memory}@{HEAP:#x}"), listed("JS:*first", NARROW))
+        self.assertIn("JS:*first", unspool("report", capture, "--image", f"{memory}@{HEAP:#x}").stdout)
 
     def test_a_map_names_code_that_is_missing(self):
         capture = self.with_map(pt(f"psb mode64 psbend pge:0x5004 tip:{HEAP + 0x104} pgd"))
-        done = unspool("decode", capture, "--image", f"{saved(self.folder, 'caller', NARROW)}@0x5000", "--show", "branches",
+        done = unspool("decode", capture, "--image", f"{saved(self.folder, 'caller', NARROW)}@0x5000", "--show",
+                       "branches",
                        "--fields", "addrsym")
         self.assertEqual(records(done.stdout), [["LazyCompile:", "far", "away+0x4"]])
         self.assertIn(f"1 in [anonymous memory of process {PID}]: no file holds it", done.stderr)

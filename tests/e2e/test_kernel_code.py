@@ -5,7 +5,8 @@ import struct
 
 from harness import TestCase, run, unspool
 from packet_words import Etm4
-from perf_data import (KERNEL, KSYMBOL, TEXT_POKE, Code, PerfData, assemble, decode, environment, etm_unit, frames, function,
+from perf_data import (KERNEL, KSYMBOL, TEXT_POKE, Code, PerfData, assemble, decode, environment, etm_unit, frames,
+                       function,
                        names, pt, pt_visit, saved, text)
 
 LINKED, TEXT, MODULE, TRAMPOLINE = 0xFFFFFFFF81000000, 0xFFFFFFFF9A400000, 0xFFFFFFFFC0100000, 0xFFFFFFFFC0300000
@@ -17,7 +18,8 @@ KALLSYMS = (f"{TEXT:x} T _text\n{TEXT + 16:x} T __schedule_alias\n{TEXT + 16:x} 
 
 def core(*segments):
     """An ELF core of (address, bytes), as /proc/kcore is."""
-    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQIHHHHHH", 4, 62, 1, 0, 64, 0, 0, 64, 56, len(segments), 0, 0, 0)
+    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQIHHHHHH", 4, 62, 1, 0, 64, 0, 0, 64, 56,
+                                                             len(segments), 0, 0, 0)
     for number, (address, data) in enumerate(segments, 1):
         header += struct.pack("<II6Q", 1, 7, 0x1000 * number, address, 0, len(data), len(data), 0x1000)
     return b"".join(data.ljust(0x1000, b"\0") for data in [header, *(data for _, data in segments)])
@@ -35,7 +37,8 @@ class Kernel(TestCase):
         cls.vmlinux = build_kernel(cls.folder, "x86_64")
         cls.module = saved(cls.folder, "driver.ko", assemble(
             cls.folder, "x86_64", function("driver_entry", "call helper", "call schedule", "call elsewhere") +
-            '.section .init.text, "ax"\n.skip 99\n.section .text.unlikely, "ax"\n.balign 16\n' + function("helper", "ret"),
+            '.section .init.text, "ax"\n.skip 99\n.section .text.unlikely, "ax"\n.balign 16\n' +
+                                                             function("helper", "ret"),
             "-c").read_bytes())
 
     def make(self, *traces, build_id=BUILD_ID, module=None, **options):
@@ -52,7 +55,8 @@ class Kernel(TestCase):
     def kcore_folder(self, data, code=b"\x90" * 4):
         folder = saved(self.folder, "data", data.contents()).parent
         (folder / "kcore_dir").mkdir()
-        (folder / "kcore_dir/kcore").write_bytes(core((TEXT, bytes(16) + code + b"\xc3"), (MODULE, b"\x66\x90\x66\x90" + bytes(12))))
+        (folder / "kcore_dir/kcore").write_bytes(core((TEXT, bytes(16) + code + b"\xc3"),
+                                                      (MODULE, b"\x66\x90\x66\x90" + bytes(12))))
         (folder / "kcore_dir/kallsyms").write_text(KALLSYMS)
         return folder
 
@@ -75,7 +79,8 @@ class Kernel(TestCase):
         self.assertIn("kallsyms has no addresses", decode(capture, "--vmlinux", stripped, "--kallsyms", hidden)[1])
 
     def test_the_vmlinux_of_another_build_is_refused(self):
-        rows, said = decode(self.make(pt_visit(TEXT + 16), build_id="cd" * 20).write(self.folder), "--vmlinux", self.vmlinux)
+        rows, said = decode(self.make(pt_visit(TEXT + 16), build_id="cd" * 20).write(self.folder), "--vmlinux",
+                            self.vmlinux)
         self.assertEqual(rows, [])
         self.assertIn(f"{self.vmlinux} has build id {BUILD_ID}, but {'cd' * 20} was recorded", said)
 
@@ -89,7 +94,8 @@ class Kernel(TestCase):
             self.assertIn("the targets of some of its branches are unknown", said)
 
     def test_an_arm_module_is_linked(self):
-        module = saved(self.folder, "driver.ko", assemble(self.folder, "aarch64", function("entry", "nop", "b schedule"), "-c").read_bytes())
+        module = saved(self.folder, "driver.ko",
+                       assemble(self.folder, "aarch64", function("entry", "nop", "b schedule"), "-c").read_bytes())
         start = TEXT - 0x100000
         data = PerfData([etm_unit(0)], kernel=True)
         data.map_kernel("[kernel.kallsyms]_text", TEXT, ~TEXT % (1 << 64))
@@ -99,7 +105,8 @@ class Kernel(TestCase):
                          ["entry+0x0", "entry+0x4", "schedule+0x0"])
 
     def test_a_kcore_folder_has_the_code_as_it_ran(self):
-        folder = self.kcore_folder(self.make(pt_visit(TEXT + 16), pt_visit(MODULE), module=self.module), b"\x66\x90\x90\x90")
+        folder = self.kcore_folder(self.make(pt_visit(TEXT + 16), pt_visit(MODULE), module=self.module),
+                                   b"\x66\x90\x90\x90")
         expected = ["schedule+0x0", "schedule+0x2", "schedule+0x3", "driver_entry+0x0", "driver_entry+0x2"]
         for capture in (folder, folder / "data"):
             self.assertEqual(names(capture), expected)
@@ -146,7 +153,8 @@ class Kernel(TestCase):
         folder = self.kcore_folder(data)
         rows = [row.split() for row in names(folder, fields="sym,bytes")]
         self.assertEqual([row[0] for row in rows if "alpha" in row[0]], user.names * 4)
-        self.assertEqual([row[1] for row in rows if "schedule" in row[0]], "90 fc fc 90 90 6690 90 90 f8 f9 90 90 90 90 90".split())
+        self.assertEqual([row[1] for row in rows if "schedule" in row[0]],
+                         "90 fc fc 90 90 6690 90 90 f8 f9 90 90 90 90 90".split())
         self.assertEqual([row[0] for row in rows[:4]], SCHEDULE)
 
     def test_code_that_the_kernel_makes(self):

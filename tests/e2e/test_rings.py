@@ -1,6 +1,7 @@
 """How the trace lies in a perf.data: snapshots, losses, and CoreSight's headers, trace IDs and formats."""
 from harness import TestCase, stats, unspool
-from perf_data import (HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit, etm_visit, frames, names,
+from perf_data import (HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit,
+                       etm_visit, frames, names,
                        pt_visit, words)
 
 RING_SIZE = 512
@@ -50,6 +51,13 @@ class PtSnapshots(TestCase):
         self.assertEqual(self.visits_after(960, 2400), ([*range(11, 21), *range(41, 51)], True))
         self.assertEqual(self.visits_after(960, 960 + 3 * RING_SIZE), ([*range(11, 21), *range(43, 53)], True))
 
+    def test_like_bytes_are_no_overlap_where_the_offsets_rule_it_out(self):
+        data, trace = PerfData(snapshot=True), pt_visit(self.code.start).ljust(64, b"\0") * 8
+        data.map(7, self.code)
+        for offset in (0, RING_SIZE + 128):
+            data.buffer(trace, offset, tid=7)
+        self.assertEqual(decode(data.write(self.folder))[0], self.code.names * 16)
+
 
 class CoreSight(TestCase):
     @classmethod
@@ -73,10 +81,12 @@ class CoreSight(TestCase):
 
     def test_header_versions_with_legacy_ids_and_a_shared_sink(self):
         for version in (0, 1, 2):
-            data = self.make([etm_unit(cpu, config=CONTEXT_IDS, version=version) for cpu in (1, 5, 47)], version=version)
+            data = self.make([etm_unit(cpu, config=CONTEXT_IDS, version=version) for cpu in (1, 5, 47)],
+                             version=version)
             data.trace(frames((0x12, self.visit(1)), (0x6E, self.visit(3)), (0x1A, self.visit(2))), cpu=5)
             self.assertEqual(self.counts(data), {"cpu1": 1, "cpu5": 2, "cpu47": 3})
-        self.assertIn("has version 3", unspool("stats", self.make([etm_unit(0)], version=3).write(self.folder), status=1).stderr)
+        self.assertIn("has version 3",
+                      unspool("stats", self.make([etm_unit(0)], version=3).write(self.folder), status=1).stderr)
 
     def test_legacy_ids_past_cpu_47(self):
         data = self.make([etm_unit(cpu, 0x10 + 2 * (cpu % 48), CONTEXT_IDS) for cpu in (0, 48)])
@@ -159,4 +169,5 @@ class CoreSight(TestCase):
         data = self.make([etm_unit(0), etm_unit(1)])
         data.trace(frames((0x10, self.visit(4))), tid=7)
         data.trace(frames((0x12, self.visit(4))), tid=7)
-        self.assertEqual(names(data.write(self.folder), fields="stream,sym"), [f"tid7 {name}" for name in self.code.names * 2])
+        self.assertEqual(names(data.write(self.folder), fields="stream,sym"),
+                         [f"tid7 {name}" for name in self.code.names * 2])

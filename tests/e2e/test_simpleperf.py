@@ -4,7 +4,8 @@ import zipfile
 
 from harness import CORPUS, TestCase, needs_shared, run, unspool
 from packet_words import varint
-from perf_data import (AUXTRACE, COMPRESSED, Code, PerfData, assemble, decode, etm_unit, etm_visit, frames, function, names,
+from perf_data import (AUXTRACE, COMPRESSED, Code, PerfData, assemble, decode, etm_unit, etm_visit, frames, function,
+                       names,
                        padded, record, saved, words)
 from test_containers import zstd
 
@@ -53,18 +54,21 @@ class Simpleperf(TestCase):
         trace = data.records.pop()
         data.map(7, self.code)
         packed = zstd(trace[48:])
-        data.records = [record(COMPRESSED, zstd(b"".join(data.records))), record(AUXTRACE, words(len(packed)) + trace[16:48]) + packed]
+        data.records = [record(COMPRESSED, zstd(b"".join(data.records))),
+                        record(AUXTRACE, words(len(packed)) + trace[16:48]) + packed]
         self.assertEqual(names(data.write(self.folder)), self.code.names)
 
     def test_symbols_of_files_in_both_forms(self):
         path, name = str(self.stripped).encode(), b"_ZN3art5AlphaEv"
         plain = path + b"\0" + struct.pack("<IQIQI", 2, 0x9000, 1, 0x9000, 16) + name + b"\0" + words(0x1000)
-        protobuf = message((1, path), (2, 2), (3, 0x9000), (4, message((1, 0x9000), (2, 16), (3, name))), (6, message((1, 0x1000))))
+        protobuf = message((1, path), (2, 2), (3, 0x9000), (4, message((1, 0x9000), (2, 16), (3, name))),
+                           (6, message((1, 0x1000))))
         for feature, entry in ((FILES, plain), (PROTOBUF_FILES, protobuf)):
             data = self.make()
             data.map(7, self.code, self.stripped)
             data.features[feature] = sized(entry)
-            self.assertEqual(names(data.write(self.folder)), [name.replace("alpha", "art::Alpha") for name in self.code.names])
+            self.assertEqual(names(data.write(self.folder)),
+                             [name.replace("alpha", "art::Alpha") for name in self.code.names])
 
     def test_kernel_symbols_in_split_records(self):
         kallsyms = "".join(f"{TEXT + 0x1000 + 4 * i:x} t filler_{i}\n" for i in range(3000)) + f"{TEXT:x} T alpha\n"
@@ -72,12 +76,14 @@ class Simpleperf(TestCase):
         whole = struct.pack("<IHH", KERNEL_SYMBOLS, len(body) + 8 >> 16, len(body) + 8 & 0xFFFF) + body
         data = self.make(TEXT, kernel=True)
         data.map_kernel("[kernel.kallsyms]_stext", TEXT, ~TEXT % (1 << 64))
-        data.records += [*(record(SPLIT, whole[at:at + 65527]) for at in range(0, len(whole), 65527)), record(SPLIT_END, b"")]
+        data.records += [*(record(SPLIT, whole[at:at + 65527]) for at in range(0, len(whole), 65527)),
+                         record(SPLIT_END, b"")]
         self.assertGreater(len(whole), 65535)
         self.assertEqual(decode(data.write(self.folder), "--vmlinux", self.stripped)[0], self.code.names)
 
     def test_it_says_where_a_module_has_its_code(self):
-        module = saved(self.folder, "wlan.ko", assemble(self.folder, "aarch64", function("alpha", *["nop"] * 4), "-c").read_bytes())
+        module = saved(self.folder, "wlan.ko",
+                       assemble(self.folder, "aarch64", function("alpha", *["nop"] * 4), "-c").read_bytes())
         data = self.make(MODULE + 0x1000, kernel=True)
         data.map_kernel(module, MODULE, 0x4000)
         data.features[PROTOBUF_FILES] = sized(message((1, str(module).encode()), (2, 1), (7, message((1, 0x1000)))))
@@ -102,7 +108,8 @@ class Simpleperf(TestCase):
                              [f"{APK}!/{ENTRY} {name}" for name in self.code.names])
 
     def test_an_apk_that_lacks_the_library_says_so(self):
-        for entry, method, reason in ((ENTRY, zipfile.ZIP_DEFLATED, "compressed"), ("lib/other.so", zipfile.ZIP_STORED, "does not hold")):
+        for entry, method, reason in ((ENTRY, zipfile.ZIP_DEFLATED, "compressed"),
+                                      ("lib/other.so", zipfile.ZIP_STORED, "does not hold")):
             data = self.make()
             data.map(7, self.code, f"{APK}!/{entry}")
             self.assertIn(reason, decode(data.write(self.folder), "--binaries", self.apk(method)[0])[1])
@@ -111,4 +118,5 @@ class Simpleperf(TestCase):
     def test_a_real_recording_of_the_kernel(self):
         described = unspool("info", CORPUS / "simpleperf/kernel.data").stdout
         self.assertIn("1.build.7820434", described)
-        self.assertRegex(described, r"\[kernel.kallsyms\] \(build id 314a4f09e2d2305e0*\): MISSING, no vmlinux was found")
+        self.assertRegex(described,
+                         r"\[kernel.kallsyms\] \(build id 314a4f09e2d2305e0*\): MISSING, no vmlinux was found")

@@ -26,7 +26,8 @@ HABITS = {
     "spaces": lambda text: text.replace("=", " = ").replace("\n", " \t\n\n  ").replace("[", "[ ").encode(),
     "comments": lambda text: ("; saved = today\n" + text.replace("\n", " ; note\n# [old]\n")).encode(),
     "quotes": lambda text: re.sub("=(.*)", r'="\1"', text).encode(),
-    "empty values": lambda text: text.replace("address=", "length=\naddress=").replace("device0", "spare=\ndevice0").encode(),
+    "empty values": lambda text: text.replace("address=", "length=\naddress=").replace("device0",
+                                                                                       "spare=\ndevice0").encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
