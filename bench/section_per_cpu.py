@@ -6,7 +6,7 @@ from measure import Bench, Table, timed
 from programs import PROTOCOLS, captures
 
 MACHINE = ["-C0", "-C1", "-C2", "-C3", "-n", "50", "-s", "50000"]
-MODES = {"system-wide": [], "by task": ["-t"]}
+MODES: dict[str, list[str]] = {"system-wide": [], "by task": ["-t"]}
 ROUNDS = 5
 
 
