@@ -53,9 +53,8 @@ static bool keep(struct copier *copier, uint64_t start, uint64_t end)
             continue;
         uint64_t within = start - segment->p_vaddr, offset = segment->p_offset + within;
         uint64_t size = MIN(round_up(end - start, PAGE), segment->p_filesz - within);
-        elf_segment *last = copier->kept.count ? VEC_LAST(&copier->kept) : NULL;
-        if (last && start - last->p_vaddr <= last->p_filesz &&
-            start - last->p_vaddr == offset - last->p_offset) {
+        elf_segment *last = copier->kept.count ? VEC_LAST(&copier->kept) : &(elf_segment){0};
+        if (start - last->p_vaddr <= last->p_filesz && start - last->p_vaddr == offset - last->p_offset) {
             last->p_filesz = last->p_memsz = MAX(last->p_filesz, start - last->p_vaddr + size);
             return true;
         }

@@ -135,7 +135,9 @@ static void send_trace(long times)
 /* All at once, with no waiting for room. */
 static void flood(long times)
 {
-    struct bytes trace = fresh_trace(), all = {malloc(trace.size * times), trace.size * times};
+    struct bytes trace = fresh_trace(), all = {NULL, trace.size * times};
+    if (!all.size || !(all.at = malloc(all.size)))
+        fail("flood");
     for (long i = 0; i < times; i++)
         memcpy(all.at + i * trace.size, trace.at, trace.size);
     hand_over(all, O_NONBLOCK);

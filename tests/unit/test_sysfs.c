@@ -21,6 +21,7 @@ TEST(terms_go_where_the_format_says)
     AUTO(pmu_close) struct pmu pmu;
     AUTO(machine_free) struct machine machine = machine_with_core(&pmu);
     union event_attr attr = event_attr_of(pmu.type, 0);
+    assert_true(pmu_exists(machine.root, "core"));
     assert_int_equal(attr.fields.type, 10);
     assert_true(pmu_apply(&pmu, &(struct event_term){"event", "0xabc"}, &attr, &error));
     assert_int_equal(attr.fields.config, 0xa000000bc);
