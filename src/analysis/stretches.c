@@ -73,7 +73,7 @@ static bool go_through(struct sweep *sweep, const struct block_count *block, str
 static struct stretch take(struct sweep *sweep, struct map *queue, uint64_t address, uint64_t wanted)
 {
     uint64_t first = map_get(queue, address);
-    if (!first)
+    if (!first || !sweep->arrivals.items)
         return (struct stretch){0};
     struct arrival *arrival = &sweep->arrivals.items[first - 1];
     struct stretch taken = arrival->so_far;

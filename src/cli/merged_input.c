@@ -178,13 +178,10 @@ static int add_inputs(struct merged_input *input, const struct input_options *op
 
 static bool list_trees(word_list *trees, const char *first, const word_list *others, struct error *error)
 {
-    if (!VEC_RESERVE(trees, others->count + 1))
-        return FAIL_MEMORY(error);
-    if (first)
-        trees->items[trees->count++] = first;
+    bool ok = !first || VEC_PUSH(trees, first);
     VEC_EACH (tree, others)
-        trees->items[trees->count++] = *tree;
-    return true;
+        ok = ok && VEC_PUSH(trees, *tree);
+    return ok || FAIL_MEMORY(error);
 }
 
 int merged_input_open(struct merged_input *input, const struct invocation *call, struct error *error)

@@ -25,7 +25,8 @@ static int in_written_order(const void *left, const void *right)
         return COMPARE(a->line_offset, b->line_offset);
     if (a->discriminator != b->discriminator)
         return COMPARE(a->discriminator, b->discriminator);
-    if (a->count != b->count)
+    bool is_inlined = a->kind == NODE_FUNCTION && a->parent;
+    if (a->count != b->count && !is_inlined)
         return COMPARE(b->count, a->count);
     int order = memcmp(a->name, b->name, MIN(a->name_length, b->name_length));
     return order ? order : COMPARE(a->name_length, b->name_length);

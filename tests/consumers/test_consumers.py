@@ -63,6 +63,12 @@ class Consumers(TestCase):
                   for flags in (["-gdwarf-5", str(namesake)], ["-mllvm", "-enable-fs-discriminator"])]
         self.for_each(check, self.subjects + others)
 
+    def test_pseudo_probes_are_left_to_llvm_profgen(self):
+        subject = Subject(self.folder, "x86_64", "lld", "pie", "-fno-debug-info-for-profiling", "-fpseudo-probe-for-profiling")
+        self.assertIn("pseudo probes", unspool("profile", subject.recording.capture, "--format", "llvm", "--dso",
+                                               subject.binary, "-o", "-", status=1).stderr)
+        self.assertIn("->", subject.profile("llvm-ranges").read_text())
+
     def test_clang_takes_the_llvm_profile_as_it_is(self):
         def check(subject):
             code = run(*subject.clang, "-Werror", f"-fprofile-sample-use={subject.profile('llvm')}", "-S", "-emit-llvm",
