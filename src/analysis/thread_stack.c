@@ -196,7 +196,7 @@ static ALWAYS_INLINE void put_back(struct thread_stack *thread, struct lane lane
     thread->instructions = instructions;
 }
 
-static bool make_room(struct thread_stack *thread, size_t moves)
+static ALWAYS_INLINE bool make_room(struct thread_stack *thread, size_t moves)
 {
     thread->failed |=
         !VEC_RESERVE(&thread->events, 2 * moves + 1) || !VEC_RESERVE(&thread->frames, moves + 1);
@@ -245,42 +245,69 @@ static ALWAYS_INLINE bool make_common_move(const struct thread_stack *thread, st
     return true;
 }
 
+/* A run that needs more than counting, and the thread's instructions before it. */
+struct busy_run {
+    uint64_t instructions, expected;
+    const struct run_moves *run;
+};
+
+static bool make_moves(struct thread_stack *thread, const struct move_cache *cache, struct graph *graph,
+                       const struct busy_run *busy, const struct busy_run *end, size_t move_count)
+{
+    if (!make_room(thread, move_count))
+        return false;
+    struct lane lane = lane_of(thread);
+    for (; busy < end; busy++) {
+        const struct run_moves *run = busy->run;
+        if (UNLIKELY(run->start != busy->expected && run->instructions)) {
+            put_back(thread, lane, busy->instructions);
+            thread->expected = busy->expected;
+            arrive(thread, graph, run->first_block);
+            if (!make_room(thread, move_count))
+                return false;
+            lane = lane_of(thread);
+        }
+        const struct move *move = &cache->moves.items[run->first];
+        for (const struct move *last = move + run->count; move < last; move++) {
+            if (LIKELY(make_common_move(thread, &lane, move, busy->instructions + move->instructions)))
+                continue;
+            put_back(thread, lane, busy->instructions + move->instructions);
+            make_rare_move(thread, move);
+            if (!make_room(thread, move_count))
+                return false;
+            lane = lane_of(thread);
+        }
+    }
+    put_back(thread, lane, 0);
+    return true;
+}
+
+/* First picks out, with no branch to mispredict, the runs that have moves or do not join. */
 static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch)
 {
     struct move_book *book = &thread->pass->lessons->book;
     struct move_cache *cache = move_book_cache(book, batch->graph);
     if (!cache)
         return false;
-    uint64_t instructions = thread->instructions;
+    const struct run_moves *runs = cache->runs.items;
+    struct busy_run busy[FLOW_BATCH_RUNS], *end = busy;
+    uint64_t instructions = thread->instructions, expected = thread->expected;
+    size_t move_count = 0;
     for (size_t i = 0; i < batch->count; i++) {
-        const struct run_moves *run = &cache->runs.items[batch->runs[i]];
+        const struct run_moves *run = &runs[batch->runs[i]];
         if (UNLIKELY(!run->first) && !move_book_add_run(book, cache, batch->graph, batch->runs[i]))
             return false;
-        if (UNLIKELY((run->start != thread->expected) & (run->instructions != 0))) {
-            thread->instructions = instructions;
-            arrive(thread, batch->graph, run->first_block);
-        }
-        thread->expected = run->instructions ? run->end : thread->expected;
-        if (run->count) {
-            if (!make_room(thread, run->count))
-                return false;
-            struct lane lane = lane_of(thread);
-            const struct move *move = &cache->moves.items[run->first];
-            for (const struct move *end = move + run->count; move < end; move++) {
-                if (LIKELY(make_common_move(thread, &lane, move, instructions + move->instructions)))
-                    continue;
-                put_back(thread, lane, instructions + move->instructions);
-                make_rare_move(thread, move);
-                if (!make_room(thread, run->count))
-                    return false;
-                lane = lane_of(thread);
-            }
-            put_back(thread, lane, instructions);
-        }
+        uint64_t ran = -(uint64_t)(run->instructions != 0);
+        *end = (struct busy_run){instructions, expected, run};
+        end += (run->count | ((run->start ^ expected) & ran)) != 0;
+        expected = (run->end & ran) | (expected & ~ran);
         instructions += run->instructions;
+        move_count += run->count;
     }
+    bool ok = make_moves(thread, cache, batch->graph, busy, end, move_count);
     thread->instructions = instructions;
-    return true;
+    thread->expected = expected;
+    return ok;
 }
 
 static void settle_times(struct thread_stack *thread, uint64_t time)

@@ -19,8 +19,10 @@ enum {
     FIRST_BINARY_SLOT,
     BINARY_SLOTS = 1 << 12,
     FIRST_FUNCTION_SLOT = FIRST_BINARY_SLOT + BINARY_SLOTS,
-    FUNCTION_SLOTS = FXT_STRING_SLOTS + 1 - FIRST_FUNCTION_SLOT,
+    FUNCTION_SLOTS = 1 << 14,
 };
+
+_Static_assert(FIRST_FUNCTION_SLOT + FUNCTION_SLOTS <= FXT_STRING_SLOTS, "the slots must fit");
 
 enum mark_kind { MARK_GAP, MARK_DOUBT, MARK_EXCEPTION, MARK_OTHER, MARK_KIND_COUNT };
 
@@ -228,6 +230,53 @@ static void show_doubt(struct pen *pen, const struct stack_event *event)
                              slot_of_track(painter, pen->identity, 0), "ambiguous stack", event->time));
 }
 
+/* The common case, in a loop that keeps its state in registers: whole calls of known functions, of which none
+ * is left out. Returns the first event that needs more. */
+static const struct stack_event *draw_plain_calls(struct pen *pen, const struct stack_event *event,
+                                                  const struct stack_event *end)
+{
+    enum { EVENT_WORDS = 2 };
+    struct painter *painter = pen->painter;
+    struct drawn_thread *thread = pen->thread;
+    struct slice *slices = thread->slices.items;
+    const struct stack_event *first = event;
+    const size_t first_depth = MAX(pen->first_depth, 1), depth_limit = pen->first_depth + TRACK_DEPTH;
+    const unsigned track = pen->slot;
+    size_t count = thread->slices.count, ended = 0;
+    uint64_t *out = (void *)buffer_room(&painter->out, (size_t)(end - event) * EVENT_WORDS * sizeof *out);
+    if (!out)
+        return event;
+    /* Whether an event enters or leaves is close to random, so nothing here branches on it. */
+    for (; event < end && event->kind <= STACK_LEAVE; event++, out += EVENT_WORDS) {
+        bool leaves = event->kind == STACK_LEAVE;
+        size_t depth = count - leaves;
+        slices[count] = (struct slice){event->time, event->value, event->is_whole};
+        uint32_t function = slices[depth].function, index = function % FUNCTION_SLOTS;
+        const struct function_slot slot = painter->function_slots[index];
+        if ((depth < first_depth) | (depth >= depth_limit) | (slot.function != function + 1) |
+            !(event->is_whole & slices[depth].has_start))
+            break;
+        out[0] = fxt_event_header(
+            (struct fxt_event){FXT_BEGIN + leaves, track, slot.category, FIRST_FUNCTION_SLOT + index, 0},
+            EVENT_WORDS, 0);
+        out[1] = event->time;
+        count = depth + !leaves;
+        ended += leaves;
+    }
+    painter->out.size += (size_t)(event - first) * EVENT_WORDS * sizeof *out;
+    painter->timeline->slices += ended;
+    thread->slices.count = thread->begun_count = count;
+    return event;
+}
+
+static void enter_slice(struct pen *pen, const struct stack_event *event)
+{
+    struct drawn_thread *thread = pen->thread;
+    thread->slices.items[thread->slices.count++] = (struct slice){event->time, event->value, event->is_whole};
+    if (!pen->painter->timeline->min_duration)
+        begin_slices(pen, thread->slices.count);
+}
+
 static bool take(void *state, const struct stack_batch *batch, struct error *error)
 {
     struct painter *painter = state;
@@ -236,12 +285,14 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
     struct drawn_thread *thread = &painter->threads.items[batch->thread->number];
     struct pen pen = {painter, batch->thread, thread, SIZE_MAX / 2, 0};
     const struct flow_event *mark = batch->marks;
-    if (!VEC_RESERVE(&thread->slices, batch->count))
+    if (!VEC_RESERVE(&thread->slices, batch->count + 1))
         return FAIL_MEMORY(error);
-    for (const struct stack_event *event = batch->events; event < batch->events + batch->count; event++) {
+    const struct stack_event *end = batch->events + batch->count;
+    for (const struct stack_event *event = batch->events; event < end; event++) {
+        if (!painter->timeline->min_duration && (event = draw_plain_calls(&pen, event, end)) == end)
+            break;
         if (event->kind == STACK_ENTER)
-            thread->slices.items[thread->slices.count++] =
-                (struct slice){event->time, event->value, event->is_whole};
+            enter_slice(&pen, event);
         else if (event->kind == STACK_LEAVE)
             end_slice(&pen, event);
         else if (event->kind == STACK_DOUBT)

@@ -325,9 +325,10 @@ static bool can_scan(const struct parser *parser)
 {
     const struct pt_state *state = parser->state;
     uint8_t header = parser->window->bytes[parser->window->at];
-    return header != 0 && header != 2 && parser->request->simd != SIMD_PORTABLE &&
-           parser->request->clock != CLOCK_FINE && !state->in_status &&
-           state->expectation == EXPECT_ANYTHING && state->remark.kind == NOTE_END &&
+    bool needs_every_packet = parser->request->clock == CLOCK_FINE &&
+                              (state->clock.cycles || state->clock.follows_cyc || time_waits(parser));
+    return header != 0 && header != 2 && parser->request->simd != SIMD_PORTABLE && !needs_every_packet &&
+           !state->in_status && state->expectation == EXPECT_ANYTHING && state->remark.kind == NOTE_END &&
            state->isa == state->next_isa && !state->context.block_item_size &&
            step_holds_address(state->context.last_ip);
 }

@@ -35,7 +35,7 @@ static void make_tables(void)
 
 /* A header is looked up by each nibble, and has the properties that both allow. */
 enum { TWO_BYTES = 1, ADDRESS_SIZE = 6, IS_LONG_CYC = 8, IS_PAD = 16, IS_MTC = 32, IS_CYC = 64 };
-enum { RARE = 1, EXTENDED = 2, NOT_MTC = 4, ODD_TIP = 8, ODD_PGE = 16 };
+enum { RARE = 1, EXTENDED = 2, NOT_MTC = 4, ODD_TIP = 8, ODD_PGE = 16, CYCLES = 32 };
 
 struct variant {
     byte_vector by_high_nibble, rare_by_high_nibble;
@@ -57,7 +57,8 @@ VECTOR_INLINE struct variant variant_for(const struct parse_request *request)
         VECTOR_TABLE(ANY | IS_PAD, ANY, ANY | 2, ANY | 2, ANY | 4, ANY | 4 | mtc, ANY | 6, ANY | 6, ANY, ANY,
                      ANY, ANY, ANY, ANY, ANY, ANY),
         VECTOR_TABLE(ODD | EXTENDED, WIDE, EVEN, ODD, EVEN, mtc_rare, EVEN, ODD, WIDE, WIDE, WIDE, WIDE, WIDE,
-                     WIDE, WIDE, WIDE),
+                     WIDE, WIDE, WIDE) |
+            (uint8_t)(request->clock == CLOCK_FINE ? CYCLES : 0),
         (byte_vector){0} + (uint8_t)(config->errata & PT_SKD007 ? 2 : 0),
     };
 }
@@ -73,10 +74,10 @@ VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *cont
         vector_shuffle(VECTOR_TABLE(IS_PAD, ADDRESS_SIZE, 0, IS_CYC, 0, 0, 0, LONG_CYC, 0, IS_MTC | TWO_BYTES,
                                     0, IS_CYC, 0, ADDRESS_SIZE, 0, LONG_CYC),
                        low);
-    byte_vector rare =
-        vector_shuffle(variant->rare_by_high_nibble, high) &
-        vector_shuffle(
-            VECTOR_TABLE(0, ODD_PGE, EXTENDED, 0, 0, RARE, 0, 0, 0, NOT_MTC, 0, 0, 0, ODD_TIP, 0, 0), low);
+    byte_vector rare = vector_shuffle(variant->rare_by_high_nibble, high) &
+                       vector_shuffle(VECTOR_TABLE(0, ODD_PGE, EXTENDED, CYCLES, 0, RARE, 0, CYCLES, 0,
+                                                   NOT_MTC, 0, CYCLES, 0, ODD_TIP, 0, CYCLES),
+                                      low);
     /* A CYC may have a third byte. One with more is rare, and so is one that OVF may have cut. */
     byte_vector is_long_cyc = VECTOR_IS(kind, LONG_CYC), has_third = is_long_cyc & second & 1;
     rare |= (has_third & vector_load(bytes + 2)) | (is_long_cyc & VECTOR_IS(second, variant->rare_second));
