@@ -7,19 +7,21 @@ bool runs_open(struct runs *runs, bool large)
     *runs = (struct runs){
         .all = pages_reserve(MAX_RUNS * sizeof(struct run), large),
         .path_at = pages_reserve(MAX_RUNS * sizeof(uint32_t), large),
+        .successors = pages_reserve(MAX_RUNS * sizeof(uint32_t), false),
         .paths = pages_reserve(MAX_PATH_WORDS * sizeof(uint32_t), large),
         .held = pages_reserve(MAX_RUNS * sizeof(struct held), large),
         .count = 1,
         .held_count = 1,
     };
-    return runs->all && runs->path_at && runs->paths && runs->held && index_open(&runs->index, large) &&
-           index_open(&runs->held_index, large);
+    return runs->all && runs->path_at && runs->successors && runs->paths && runs->held &&
+           index_open(&runs->index, large) && index_open(&runs->held_index, large);
 }
 
 void runs_close(struct runs *runs)
 {
     pages_release(runs->all, MAX_RUNS * sizeof(struct run));
     pages_release(runs->path_at, MAX_RUNS * sizeof(uint32_t));
+    pages_release(runs->successors, MAX_RUNS * sizeof(uint32_t));
     pages_release(runs->paths, MAX_PATH_WORDS * sizeof(uint32_t));
     pages_release(runs->held, MAX_RUNS * sizeof(struct held));
     index_close(&runs->index);
@@ -51,6 +53,7 @@ struct run *runs_add(struct runs *runs, struct run run, const uint32_t *path_end
     uint32_t id = runs->count++;
     runs->all[id] = run;
     runs->path_at[id] = runs->path_words;
+    runs->successors[id] = 0;
     runs->path_words = (uint32_t)(path_end - runs->paths);
     index_run(runs, id);
     return &runs->all[id];

@@ -54,7 +54,8 @@ struct runs {
     struct run *all; /* from 1; the first matches no key */
     uint32_t count;
     struct index index;
-    uint32_t *path_at; /* for each run, where its path starts */
+    uint32_t *path_at;    /* for each run, where its path starts */
+    uint32_t *successors; /* for each run, the one that came after it last time, or 0 */
     uint32_t *paths;
     uint32_t path_words;
     struct held *held; /* from 1 */

@@ -76,14 +76,21 @@ struct lane {
 };
 
 /* Whether to pop is close to random, so nothing here branches on it. */
-static ALWAYS_INLINE struct run *take_known(struct lane *lane, struct run *all, struct index index)
+static ALWAYS_INLINE struct run *take_known(struct lane *lane, struct run *all, struct index index,
+                                            uint32_t *guess)
 {
     uint64_t step = load64(lane->step), popped = *lane->top;
     uint32_t step_size = lane->node & NODE_READS_STEP;
     __asm__("" : "+r"(step), "+r"(popped)); /* loads both, which makes the choice a conditional move */
-    struct run *run = runs_find_in(all, index, lane->node, step_size ? step : popped);
-    if (UNLIKELY(!run))
-        return NULL;
+    uint64_t input = step_size ? step : popped;
+    struct run *run = guess ? &all[*guess] : NULL;
+    if (!guess || UNLIKELY((run->input ^ input) | (run->node ^ lane->node))) {
+        run = runs_find_in(all, index, lane->node, input);
+        if (UNLIKELY(!run))
+            return NULL;
+        if (guess)
+            *guess = (uint32_t)(run - all);
+    }
     lane->step += step_size;
     lane->node = run_next_node(run);
     lane->top = apply_to_stack(lane->top, run);
@@ -102,14 +109,18 @@ static void put_back(struct walker *walker, struct lane lane)
     walker->node = lane.node;
 }
 
+/* A lone walker would wait for each look-up in turn. Guessing the next run lets the CPU go ahead. */
 size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_t max)
 {
     struct run *all = walker->graph->runs.all;
     struct index index = walker->graph->runs.index;
     struct lane lane = lane_of(walker);
     size_t count = 0;
-    for (const struct run *run; count < max && (run = take_known(&lane, all, index));)
-        numbers[count++] = (uint32_t)(run - all);
+    uint32_t *successors = walker->graph->runs.successors, first = 0;
+    for (uint32_t *guess = &first; count < max && take_known(&lane, all, index, guess); count++) {
+        numbers[count] = *guess;
+        guess = &successors[*guess];
+    }
     put_back(walker, lane);
     return count;
 }
@@ -126,7 +137,7 @@ static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], con
     while (stopped == count) {
 #pragma GCC unroll 8
         for (unsigned i = 0; i < count; i++) {
-            struct run *run = take_known(&lanes[i], all, index);
+            struct run *run = take_known(&lanes[i], all, index, NULL);
             if (!run) {
                 stopped = i;
                 break;
