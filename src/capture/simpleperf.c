@@ -1,5 +1,7 @@
 #include "capture/simpleperf.h"
 
+#include <inttypes.h>
+
 #include "base/protobuf.h"
 
 enum file_type { FILE_KERNEL, FILE_MODULE, FILE_ELF, FILE_DEX, FILE_SYMBOL_MAP };
@@ -92,9 +94,8 @@ static bool read_protobuf_file(struct cursor in, struct described_file *file)
 static void add_kernel_symbols(const struct described_file *file, struct buffer *kallsyms)
 {
     VEC_EACH (symbol, &file->symbols)
-        buffer_printf(kallsyms, "\n%llx t %.*s\n%llx d _end_\n", (unsigned long long)symbol->address,
-                      (int)cursor_left(&symbol->name), symbol->name.at,
-                      (unsigned long long)(symbol->address + symbol->size));
+        buffer_printf(kallsyms, "\n%" PRIx64 " t %.*s\n%" PRIx64 " d _end_\n", symbol->address,
+                      (int)cursor_left(&symbol->name), symbol->name.at, symbol->address + symbol->size);
 }
 
 static bool describe_image(const struct described_file *file, struct image *image)

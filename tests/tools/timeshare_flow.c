@@ -31,7 +31,7 @@ static bool add_run(struct loader *loader, struct graph *graph, uint32_t run)
     if (loader->generation != graph->generation)
         loader->strip_of_block.count = 0;
     loader->generation = graph->generation;
-    if (!VEC_EXTEND_TO(&loader->strip_of_block, graph->blocks.count))
+    if (!VEC_EXTEND_TO(&loader->strip_of_block, graph->blocks.count) || !loader->strip_of_block.items)
         return false;
     for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage);) {
         uint32_t *number = &loader->strip_of_block.items[passage.block];
