@@ -246,21 +246,26 @@ static const struct stack_event *draw_plain_calls(struct pen *pen, const struct 
     uint64_t *out = (void *)buffer_room(&painter->out, (size_t)(end - event) * EVENT_WORDS * sizeof *out);
     if (!out)
         return event;
-    /* Whether an event enters or leaves is close to random, so nothing here branches on it. */
-    for (; event < end && event->kind <= STACK_LEAVE; event++, out += EVENT_WORDS) {
+    for (; event < end && event->is_whole; event++, out += EVENT_WORDS) {
+        uint32_t function = event->value;
         bool leaves = event->kind == STACK_LEAVE;
-        size_t depth = count - leaves;
-        slices[count] = (struct slice){event->time, event->value, event->is_whole};
-        uint32_t function = slices[depth].function, index = function % FUNCTION_SLOTS;
-        const struct function_slot slot = painter->function_slots[index];
-        if ((depth < first_depth) | (depth >= depth_limit) | (slot.function != function + 1) |
-            !(event->is_whole & slices[depth].has_start))
+        if (leaves) {
+            if (count <= first_depth || count > depth_limit || !slices[count - 1].has_start)
+                break;
+            function = slices[count - 1].function;
+        } else {
+            if (count < first_depth || count >= depth_limit)
+                break;
+            slices[count] = (struct slice){event->time, function, true};
+        }
+        const struct function_slot slot = painter->function_slots[function % FUNCTION_SLOTS];
+        if (slot.function != function + 1)
             break;
-        out[0] = fxt_event_header(
-            (struct fxt_event){FXT_BEGIN + leaves, track, slot.category, FIRST_FUNCTION_SLOT + index, 0},
-            EVENT_WORDS, 0);
+        out[0] = fxt_event_header((struct fxt_event){FXT_BEGIN + leaves, track, slot.category,
+                                                     FIRST_FUNCTION_SLOT + function % FUNCTION_SLOTS, 0},
+                                  EVENT_WORDS, 0);
         out[1] = event->time;
-        count = depth + !leaves;
+        count += 1 - 2 * (size_t)leaves;
         ended += leaves;
     }
     painter->out.size += (size_t)(event - first) * EVENT_WORDS * sizeof *out;
