@@ -50,6 +50,8 @@ static void note_record(struct recorder *recorder, struct tap *tap, uint32_t typ
         note_stretch(recorder, tap, body);
     } else if (type == PERF_RECORD_MMAP2) {
         note_mapping(recorder, misc, body);
+    } else if (type == RECORD_HW_ID) {
+        recorder->has_dynamic_ids = true;
     } else if (type == PERF_RECORD_SAMPLE) {
         recorder->summary.trigger_hits++;
     } else if (type == PERF_RECORD_LOST) {
@@ -60,6 +62,16 @@ static void note_record(struct recorder *recorder, struct tap *tap, uint32_t typ
     }
 }
 
+/* perf 6.1 finds a thread's CoreSight trace only by records that name no CPU. With fixed trace IDs, the
+ * frames tell the CPU just as well. */
+static void hide_needless_cpu(const struct recorder *recorder, uint8_t *stretch, size_t size)
+{
+    enum { FLAGS_AT = 24, CPU_FROM_END = 16 };
+    if (recorder->setup.kind == TRACE_CORESIGHT && recorder->scope.per_thread && !recorder->has_dynamic_ids &&
+        !(load64(stretch + FLAGS_AT) & AUX_FLAG_RAW_FORMAT))
+        memcpy(stretch + size - CPU_FROM_END, &(int32_t){-1}, sizeof(int32_t));
+}
+
 /* The trigger is no event of the file, so its records stay out. */
 static void drain_records(struct recorder *recorder, struct tap *tap)
 {
@@ -68,13 +80,15 @@ static void drain_records(struct recorder *recorder, struct tap *tap)
     if (!recorder->records.size)
         return;
     for (struct cursor in = cursor_over(recorder->records.bytes, recorder->records.size); cursor_left(&in);) {
-        const uint8_t *start = in.at;
+        uint8_t *start = recorder->records.bytes + (in.at - recorder->records.bytes);
         uint32_t type = cursor_u32(&in);
         uint16_t misc = cursor_u16(&in), size = cursor_u16(&in);
         struct cursor body = cursor_part(&in, size - sizeof(struct perf_event_header));
         if (in.overrun)
             return;
         note_record(recorder, tap, type, misc, body);
+        if (type == PERF_RECORD_AUX)
+            hide_needless_cpu(recorder, start, size);
         if (type != PERF_RECORD_SAMPLE && !trigger_owns(&recorder->trigger, load64(start + size - 8)))
             perf_writer_add_raw(recorder->writer, start, size);
     }

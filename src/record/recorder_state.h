@@ -21,6 +21,7 @@ struct recorder {
     bool replaced_folder;
 
     bool is_snapshot, is_tracing, has_started, has_new_mappings;
+    bool has_dynamic_ids;              /* the kernel has announced a trace ID */
     uint64_t flush_period, flush_time; /* of the next one */
     struct buffer records;
     VEC(struct pollfd) polled;

@@ -44,8 +44,10 @@ class Recording:
 
     def perf_flow(self, capture):
         environment = {**os.environ, "PERF_CONFIG": os.devnull, "HOME": str(capture.parent)}
-        return run("perf", "script", "-f", "-i", capture, "--symfs", self.machine.files, "--itrace=i1i", "-F", "ip",
-                   env=environment).stdout.split()
+        done = run("perf", "script", "-f", "-i", capture, "--symfs", self.machine.files, "--itrace=i1i", "-F", "ip",
+                   env=environment)
+        self.assertNotIn("best effort", done.stderr)
+        return done.stdout.split()
 
     def assert_both_decode(self, capture, times):
         truth = self.flow(self.machine.emulated) * times
@@ -69,7 +71,7 @@ class Recording:
             self.skipTest("../shared is absent")
         self.assert_keeps_all(folder)
 
-    @after("unspool record -m ,16K --per-thread -- workload send=20")
+    @after("unspool record -m ,16K --per-thread -- workload cpu=0 send=10 cpu=1 send=10")
     def test_both_decode_a_thread(self, folder):
         self.assertGreater((folder / "sent").stat().st_size, 3 * (16 << 10))
         self.assert_both_decode(folder / "perf.data", 20)
@@ -87,7 +89,7 @@ class Recording:
         self.assertEqual(sum(b"workload" in body for body in PerfData(folder / "perf.data").bodies(COMM)), 2)
         self.assertTrue(list((self.results / "home/.debug/.build-id").glob("*/*/vdso")))
 
-    @after("""workload touch=ready send=5 &
+    @after("""workload cpu=0 touch=ready send=5 &
               workload await=ready
               unspool record --per-thread -t $!""")
     def test_both_decode_a_running_thread(self, folder):
@@ -131,7 +133,7 @@ class Recording:
         self.assertTrue(found == expected, "the bytes differ")
 
     @after("unspool record -S -m ,64K --per-thread -- "
-           "workload send=2 signal=12 saved=1 send=60 signal=12 saved=2 send=3")
+           "workload cpu=1 send=2 signal=12 saved=1 send=60 signal=12 saved=2 send=3")
     def test_snapshots_are_taken_on_a_signal_and_at_exit(self, folder):
         self.assert_snapshots(folder, 2, 62, 65)
         self.assertIn("in 3 snapshots", self.output(folder))
@@ -152,10 +154,13 @@ class Recording:
         self.assert_snapshots(folder, 3)
         self.assertIn("no_such_function was never found", self.output(folder))
 
-    @after("unspool record --per-thread -- workload flood=6 saved=1 signal=9 || [ $? = 137 ]")
+    # The signal may come in the middle of the second write.
+    @after("unspool record --per-thread -- workload cpu=0 flood=6 saved=1 flood=1 saved=2 signal=9 || [ $? = 137 ]")
     def test_a_recorder_that_is_killed_leaves_its_trace(self, folder):
         self.assertFalse(PerfData(folder / "perf.data").is_finished)
-        self.assertEqual(self.decoded(folder / "perf.data")["instructions"], 6 * self.machine.instructions)
+        flow = self.flow(folder / "perf.data")
+        self.assertGreaterEqual(len(flow), 6 * self.machine.instructions)
+        self.assertTrue(flow == (self.flow(self.machine.emulated) * 7)[:len(flow)])
 
     @after("""workload cpu=0 touch=ready send=3 touch=done sleep=600000 &
               running=$!
@@ -170,7 +175,7 @@ class Recording:
 
     @after("""mkdir small; mount -t tmpfs -o size=48k none small
               unspool record --per-thread -o small/perf.data -- \\
-                  workload flood=100 told=space touch=lived || [ $? = 125 ]
+                  workload cpu=0 flood=100 told=space touch=lived || [ $? = 125 ]
               cp small/perf.data .; umount small""")
     def test_a_full_disk_leaves_what_fitted_and_spares_the_program(self, folder):
         self.assertIn("No space left on device", self.output(folder))
