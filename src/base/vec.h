@@ -15,7 +15,7 @@
      vec_grow(&(vec)->items, &(vec)->room, (vec)->count + (extra), sizeof(__typeof__(*(vec)->items))))
 
 #define VEC_PUSH(vec, ...) \
-    (VEC_RESERVE(vec, 1) && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
+    (VEC_RESERVE(vec, 1) && (vec)->items && ((vec)->items[(vec)->count] = (__VA_ARGS__), ++(vec)->count))
 
 /* Adds zeroed items until there are at least `wanted`. */
 #define VEC_EXTEND_TO(vec, wanted) \

@@ -159,7 +159,7 @@ static bool open_buffer(struct snapshot *snapshot, const char *section, struct t
         (struct trace_buffer){section, NULL, !format || is_dstream || strcasecmp(format, "coresight") == 0};
     if (!name)
         return FAIL(error, "the trace buffer [%s] has no file", section);
-    if (!buffer->is_framed && strcasecmp(format, "source_data") != 0)
+    if (format && !buffer->is_framed && strcasecmp(format, "source_data") != 0)
         return FAIL(error, "the trace buffer [%s] has the unknown format '%s'", section, format);
     buffer->file = capture_adopt_file(snapshot->capture, file_open(resolve(snapshot, name), error), error);
     if (buffer->file && buffer->is_framed)

@@ -91,7 +91,7 @@ bool profile_format_write(const struct profile_format *format, const struct coun
         return FAIL_MEMORY(error);
     if (!own.instructions)
         return FAIL(error, "%s is no ELF file that gives addresses to the code that ran", own.binary->path);
-    if (format->write && !format->needs_lines)
+    if (!format->needs_lines && format->write)
         format->write(&own, out);
     else if (!write_with_lines(format, &own, out, error))
         return false;

@@ -11,7 +11,7 @@ enum {
 
 struct decoder *decoder_open(struct engine *engine)
 {
-    struct decoder *decoder = aligned_alloc(_Alignof(struct decoder), sizeof *decoder);
+    struct decoder *decoder = malloc(sizeof *decoder);
     if (decoder && VEC_PUSH(&engine->decoders, decoder)) {
         decoder->engine = engine;
         decoder->walker.graph = NULL;

@@ -31,7 +31,7 @@ static bool visit_segment(struct lister *lister, packet_visitor *visit, void *co
 bool visit_packets(const struct stream *stream, enum simd simd, packet_visitor *visit, void *context,
                    struct error *error)
 {
-    AUTO_FREE struct lister *lister = aligned_alloc(_Alignof(struct lister), sizeof *lister);
+    AUTO_FREE struct lister *lister = malloc(sizeof *lister);
     if (!lister)
         return FAIL_MEMORY(error);
     lister->text = (struct packet_text){0};

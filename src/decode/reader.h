@@ -35,7 +35,7 @@ struct reader {
     size_t boundary_index; /* of the first byte from the boundary on; SIZE_MAX until that is read */
     size_t mark_count;
     struct frame_mark marks[2 * WINDOW_LOOKAHEAD + READ_SIZE / FRAME_SIZE + 1];
-    _Alignas(64) uint8_t bytes[2 * WINDOW_LOOKAHEAD + READ_SIZE + 64];
+    uint8_t bytes[2 * WINDOW_LOOKAHEAD + READ_SIZE + 64];
 };
 
 void reader_start(struct reader *reader, const struct stream *stream, struct place place, enum simd simd);

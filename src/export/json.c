@@ -4,7 +4,9 @@
 
 json_t *json_name(const char *name)
 {
-    json_t *value = name ? json_string(name) : json_null();
+    if (!name)
+        return json_null();
+    json_t *value = json_string(name);
     if (value)
         return value;
     AUTO(buffer_free) struct buffer ascii = {0};

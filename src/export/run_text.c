@@ -51,7 +51,7 @@ static void add_field(struct printing *printing, const struct record *record, en
     bool is_of_target = field >= FIELD_ADDR;
     uint64_t address = is_of_target ? record->target : record->address;
     struct domain *domain = is_of_target ? record->target_domain : record->domain;
-    const struct mapping *mapping = domain ? domain_mapping(domain, address) : NULL;
+    const struct mapping *mapping = is_of_target && !domain ? NULL : domain_mapping(domain, address);
     switch (field) {
     case FIELD_IP:
     case FIELD_START:

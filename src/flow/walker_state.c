@@ -49,9 +49,15 @@ void walker_start(struct walker *walker, struct graph *graph, const struct space
     walker_forget_calls(walker);
 }
 
-/* Leaves the unused part of the stack alone. */
-static void save_what_is_used(const struct walker *walker, struct walker_state *state)
+/* With the block that is about to be popped. */
+static uint32_t used_depth(const struct walker_state *state)
 {
+    return state->depth + !(state->node_flags & NODE_READS_STEP);
+}
+
+void walker_save(const struct walker *walker, struct walker_state *state)
+{
+    memset(state, 0, sizeof *state);
     const struct block *block = &walker->graph->blocks.all[walker_block(walker)];
     state->space = walker->space;
     state->place = saved_block(walker, walker_block(walker));
@@ -64,15 +70,9 @@ static void save_what_is_used(const struct walker *walker, struct walker_state *
         state->place.isa = ISA_A32; /* the next address says which */
     state->node_flags = walker->node & (uint32_t)low_bits(NODE_SHIFT);
     state->depth = (uint32_t)(walker->top - walker->stack);
-    for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
+    for (uint32_t i = 0; i < used_depth(state); i++)
         state->stack[i] =
             walker->stack[i] ? saved_block(walker, walker->stack[i]) : (struct saved_block){.isa = ISA_COUNT};
-}
-
-void walker_save(const struct walker *walker, struct walker_state *state)
-{
-    memset(state, 0, sizeof *state);
-    save_what_is_used(walker, state);
 }
 
 void walker_restore(struct walker *walker, struct graph *graph, const struct walker_state *state)
@@ -90,7 +90,7 @@ void walker_restore(struct walker *walker, struct graph *graph, const struct wal
         state->node_flags;
     walker_forget_calls(walker);
     walker->top += state->depth;
-    for (uint32_t i = 0; i < state->depth + walker_must_pop(walker); i++)
+    for (uint32_t i = 0; i < used_depth(state); i++)
         walker->stack[i] =
             state->stack[i].isa == ISA_COUNT ? 0 : block_for(walker, state->stack[i], BLOCK_UNDECODED);
 }
@@ -113,7 +113,7 @@ static bool have_same_code(const struct space *a, const struct space *b, uint64_
 bool walker_enter_space(struct walker *walker, const struct space *space)
 {
     struct walker_state state;
-    save_what_is_used(walker, &state);
+    walker_save(walker, &state);
     if (walker_awaits_target(walker) && !have_same_code(walker->space, space, state.place.address))
         return false;
     state.space = space;
