@@ -112,7 +112,7 @@ static bool follow_batch(struct reading *reading, const struct flow_batch *batch
         !note_hidden_threads(reading, batch))
         return FAIL_MEMORY(reading->pass.error);
     reading->stacks->has_time |= batch->context.time != 0;
-    if (batch->stream != reading->stream || where->task != reading->where.task ||
+    if (!reading->current || batch->stream != reading->stream || where->task != reading->where.task ||
         where->tid != reading->where.tid) {
         if (!batch->count && kind != FLOW_GAP && kind != FLOW_REMARK)
             return true;
