@@ -330,20 +330,18 @@ static void arrive(struct subject *subject)
     bool handler_is_done = (top.frame.flags & FRAME_HAS_RETURNED) && (top.frame.flags & FRAME_INTERRUPTS);
     bool can_be_handler = move->kind == MOVE_EXCEPTION || (move->flags & TARGET_IS_ENTRY) ||
                           function_of(ruling, move->function)->kind == FUNCTION_UNBOUNDED;
-    bool is_after_gap = move->kind == MOVE_ARRIVAL_FROM_MISSING_CODE;
-    if (top.below && (top.frame.returns_to == move->address || resumed == stack))
-        pop_to(subject, FIT_EXACT, top.below);
+    bool knows_stack = stack && move->kind != MOVE_ARRIVAL_FROM_MISSING_CODE;
+    if (top.below && top.frame.returns_to == move->address)
+        resumed = stack;
+    if (resumed && (resumed == stack || knows_stack))
+        pop_to(subject, FIT_EXACT, top_of(subject, resumed).below);
     else if (handler_is_done && (move->flags & TARGET_IS_ENTRY))
         enter_handler(subject, top.below, top.frame.returns_to);
-    else if (!stack || is_after_gap)
-        start_over(subject, FIT_NONE);
-    else if (resumed)
-        pop_to(subject, FIT_EXACT, top_of(subject, resumed).below);
-    else if (can_be_handler)
+    else if (knows_stack && can_be_handler)
         enter_handler(subject, stack, ruling->expected);
-    else if (top.frame.function == move->function)
+    else if (knows_stack && top.frame.function == move->function)
         pop_to(subject, FIT_POSSIBLE, stack);
-    else if (!land(subject))
+    else if (!knows_stack || !land(subject))
         start_over(subject, FIT_NONE);
 }
 

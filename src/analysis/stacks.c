@@ -183,7 +183,8 @@ static bool follow(struct stacks *stacks, const struct stack_observer *observer,
     }
     if (!lessons_finish_pass(&stacks->lessons) && !scouts)
         return true;
-    bool ok = (scouts || observer->restart(observer->state, error)) && read_trace(stacks, observer, error);
+    bool ok = (!observer->restart || observer->restart(observer->state, error)) &&
+              read_trace(stacks, observer, error);
     lessons_finish_pass(&stacks->lessons);
     return ok;
 }
