@@ -6,7 +6,16 @@ struct block_tally {
     int64_t ran, taken; /* `taken` counts only its direct branch */
 };
 
+/* Each stream is harvested by itself, so a run is expanded when it first has a count and once more at the
+ * end. */
+struct run_tally {
+    int64_t unexpanded;
+    uint64_t instructions; /* on its path; 0 until it has been expanded */
+};
+
 struct graph_tally {
+    VEC(struct run_tally) runs; /* only from the second harvest on */
+    bool was_harvested;
     VEC(struct block_tally) blocks;
     struct map indirect_edges; /* the two blocks' numbers make the key */
 };
@@ -39,30 +48,56 @@ static struct graph_tally *tally_of(struct worker_tally *worker, const struct gr
     return VEC_EXTEND_TO(&tally->blocks, graph->blocks.count) ? tally : NULL;
 }
 
+/* Adds a run's count to its blocks and edges, and measures its path. */
+static bool expand(struct graph_tally *tally, const struct graph *graph, uint32_t run, int64_t count,
+                   uint64_t *instructions)
+{
+    struct passage passage;
+    *instructions = 0;
+    for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage);) {
+        if (!passage_ran(&passage))
+            continue;
+        *instructions += count_bits(graph->blocks.all[passage.block].starts);
+        tally->blocks.items[passage.block].ran += count;
+        tally->blocks.items[passage.block].taken += passage.kind == PATH_TAKEN ? count : 0;
+        if (passage.kind == PATH_TAKEN_TO &&
+            !map_add(&tally->indirect_edges, (uint64_t)passage.block << 32 | passage.target, (uint64_t)count))
+            return false;
+    }
+    return true;
+}
+
 static bool harvest(void *state, struct graph *graph, const struct stream *stream)
 {
     struct worker_tally *worker = state;
     struct graph_tally *tally = tally_of(worker, graph);
-    int64_t instructions = 0;
-    for (uint32_t run = 1; tally && run < graph->runs.count; run++) {
+    if (!tally || (tally->was_harvested && !VEC_EXTEND_TO(&tally->runs, graph->runs.count)))
+        return false;
+    uint64_t instructions = 0;
+    for (uint32_t run = 1; run < graph->runs.count; run++) {
         int64_t count = (int32_t)graph->runs.all[run].count;
-        struct passage passage;
         if (!count)
             continue;
         graph->runs.all[run].count = 0;
-        for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage);) {
-            if (!passage_ran(&passage))
-                continue;
-            instructions += count * count_bits(graph->blocks.all[passage.block].starts);
-            tally->blocks.items[passage.block].ran += count;
-            tally->blocks.items[passage.block].taken += passage.kind == PATH_TAKEN ? count : 0;
-            if (passage.kind == PATH_TAKEN_TO &&
-                !map_add(&tally->indirect_edges, (uint64_t)passage.block << 32 | passage.target,
-                         (uint64_t)count))
-                return false;
-        }
+        struct run_tally *known = run < tally->runs.count ? &tally->runs.items[run] : &(struct run_tally){0};
+        if (known->instructions)
+            known->unexpanded += count;
+        else if (!expand(tally, graph, run, count, &known->instructions))
+            return false;
+        instructions += (uint64_t)count * known->instructions;
     }
-    return tally && map_add(&worker->instructions_by_stream, (uintptr_t)stream, (uint64_t)instructions);
+    tally->was_harvested = true;
+    return map_add(&worker->instructions_by_stream, (uintptr_t)stream, instructions);
+}
+
+static bool expand_the_rest(struct graph_tally *tally, const struct graph *graph)
+{
+    VEC_EACH (run, &tally->runs)
+        if (run->unexpanded &&
+            !expand(tally, graph, (uint32_t)(run - tally->runs.items), run->unexpanded, &run->instructions))
+            return false;
+    tally->runs.count = 0;
+    return true;
 }
 
 static uint64_t key_of(struct blocks *blocks, uint32_t id)
@@ -104,7 +139,7 @@ static bool release(void *state, struct graph *graph)
     struct worker_tally *worker = state;
     struct graph_tally *tally = tally_of(worker, graph);
     AUTO(counts_free) struct counts counts = {0};
-    if (!tally || !VEC_RESERVE(&counts.blocks, graph->blocks.count) ||
+    if (!tally || !expand_the_rest(tally, graph) || !VEC_RESERVE(&counts.blocks, graph->blocks.count) ||
         !VEC_RESERVE(&counts.edges, graph->blocks.count + tally->indirect_edges.count) ||
         !export_counts(tally, &graph->blocks, &counts))
         return false;
@@ -124,6 +159,7 @@ static bool close_worker(void *state)
         ok &= map_add(&tally->instructions_by_stream, map_slot_key(stream), stream->value);
     pthread_mutex_unlock(&worker->shared->lock);
     VEC_EACH (graph, &worker->graphs) {
+        VEC_FREE(&graph->runs);
         VEC_FREE(&graph->blocks);
         map_free(&graph->indirect_edges);
     }

@@ -38,11 +38,9 @@ static void on_tma(struct pt_clock *clock, const struct pt_config *config, uint6
     clock->known_mtc_bits = (uint16_t)MIN(8, 16 - config->mtc_period);
 }
 
-static void on_mtc(struct pt_clock *clock, const struct pt_config *config, uint64_t mtc)
+static void add_periods(struct pt_clock *clock, const struct pt_config *config, uint64_t periods,
+                        uint64_t mtc)
 {
-    if (!clock->known_mtc_bits)
-        return;
-    uint64_t periods = ((mtc - clock->last_mtc - 1) & low_bits(clock->known_mtc_bits)) + 1;
     clock->crystal_ticks += periods << config->mtc_period;
     clock->last_mtc = (uint16_t)mtc;
     clock->known_mtc_bits = 8;
@@ -50,6 +48,28 @@ static void on_mtc(struct pt_clock *clock, const struct pt_config *config, uint6
     clock->now = MAX(clock->now, clock->coarse);
     if (clock->follows_cyc)
         restart_cycles(clock);
+}
+
+static void on_mtc(struct pt_clock *clock, const struct pt_config *config, uint64_t mtc)
+{
+    if (clock->known_mtc_bits)
+        add_periods(clock, config, ((mtc - clock->last_mtc - 1) & low_bits(clock->known_mtc_bits)) + 1, mtc);
+}
+
+struct idle_mtcs pt_clock_allow_idle(const struct pt_clock *clock, const struct pt_config *config,
+                                     uint64_t until)
+{
+    if (clock->known_mtc_bits != 8 || !config->tsc_per_ctc_numerator || clock->coarse >= until)
+        return (struct idle_mtcs){0};
+    uint64_t reach = MIN(until, clock->coarse + BIT(40)) - clock->crystal_origin - 1;
+    uint64_t ticks = scale(reach, config->tsc_per_ctc_denominator, config->tsc_per_ctc_numerator);
+    return (struct idle_mtcs){.allowed = (ticks - MIN(ticks, clock->crystal_ticks)) >> config->mtc_period,
+                              .last = (uint8_t)clock->last_mtc};
+}
+
+void pt_clock_catch_up(struct pt_clock *clock, const struct pt_config *config, const struct idle_mtcs *idle)
+{
+    add_periods(clock, config, idle->passed, idle->last);
 }
 
 static void on_cyc(struct pt_clock *clock, const struct pt_config *config, uint64_t cycles)

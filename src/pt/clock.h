@@ -25,3 +25,26 @@ void pt_clock_update(struct pt_clock *clock, const struct pt_config *config, con
 /* After an MTC, measures the cycles up to the next one, which lies in `bytes` if anywhere. */
 void pt_clock_calibrate(struct pt_clock *clock, const struct pt_config *config,
                         struct pt_packet_context context, const uint8_t *bytes, size_t size);
+
+/* MTC packets that are only counted, because their time matters to nobody. */
+struct idle_mtcs {
+    uint64_t allowed, passed; /* in periods */
+    uint8_t last;
+};
+
+/* Allows those that keep the coarse clock before `until`, or none if that cannot be told. */
+struct idle_mtcs pt_clock_allow_idle(const struct pt_clock *clock, const struct pt_config *config,
+                                     uint64_t until);
+
+/* Counts one, unless it is beyond what is allowed. */
+static inline bool idle_mtcs_pass(struct idle_mtcs *idle, uint8_t mtc)
+{
+    uint64_t passed = idle->passed + (uint8_t)(mtc - idle->last - 1) + 1;
+    if (passed > idle->allowed)
+        return false;
+    idle->passed = passed;
+    idle->last = mtc;
+    return true;
+}
+
+void pt_clock_catch_up(struct pt_clock *clock, const struct pt_config *config, const struct idle_mtcs *idle);

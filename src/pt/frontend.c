@@ -333,6 +333,19 @@ static bool can_scan(const struct parser *parser)
            step_holds_address(state->context.last_ip);
 }
 
+static void scan(struct parser *parser)
+{
+    struct pt_state *state = parser->state;
+    const struct parse_request *request = parser->request;
+    struct idle_mtcs idle = pt_clock_allow_idle(
+        &state->clock, parser->config, state->clock.coarse >= request->quiet_from ? request->quiet_until : 0);
+    pt_scan(&state->context, &idle, request, parser->window, parser->steps);
+    if (idle.passed) {
+        pt_clock_catch_up(&state->clock, parser->config, &idle);
+        state->shown_time = state->clock.now;
+    }
+}
+
 static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,
                   struct steps *steps)
 {
@@ -342,7 +355,7 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
         if (!state->synced && !find_sync(&parser))
             continue;
         if (can_scan(&parser)) {
-            pt_scan(&state->context, request, window, steps);
+            scan(&parser);
             if (window->at >= window->limit)
                 break;
         }

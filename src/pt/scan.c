@@ -42,7 +42,7 @@ struct variant {
     byte_vector rare_second; /* of a long CYC */
 };
 
-VECTOR_INLINE struct variant variant_for(const struct parse_request *request)
+VECTOR_INLINE struct variant variant_for(const struct parse_request *request, bool counts_mtc)
 {
     enum {
         ANY = TWO_BYTES | IS_LONG_CYC | IS_CYC,
@@ -52,7 +52,7 @@ VECTOR_INLINE struct variant variant_for(const struct parse_request *request)
     };
     const struct pt_config *config = request->config;
     bool skips_mtc = request->clock == CLOCK_UNUSED;
-    uint8_t mtc = skips_mtc ? IS_MTC : 0, mtc_rare = skips_mtc ? RARE | ODD_TIP : ODD;
+    uint8_t mtc = skips_mtc ? IS_MTC : 0, mtc_rare = skips_mtc || counts_mtc ? RARE | ODD_TIP : ODD;
     return (struct variant){
         VECTOR_TABLE(ANY | IS_PAD, ANY, ANY | 2, ANY | 2, ANY | 4, ANY | 4 | mtc, ANY | 6, ANY | 6, ANY, ANY,
                      ANY, ANY, ANY, ANY, ANY, ANY),
@@ -102,15 +102,41 @@ static ALWAYS_INLINE uint64_t step_of(const uint8_t *packet, size_t header, void
     return (*last & tables.shown[header]) | tables.meanings.last[header];
 }
 
-VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse_request *request,
-                           struct window *window, struct steps *steps)
+/* Copies a scan without its MTCs, and ends it before the first that is not idle. */
+VECTOR_INLINE void take_out_mtcs(const struct scan *from, struct idle_mtcs *idle, struct window *window,
+                                 struct scan *to)
+{
+    enum { MTC_HEADER = 0x59 };
+    size_t count = 0;
+    to->met_rare = from->met_rare;
+    for (size_t at = 0; at < from->count;) {
+        byte_vector codes = vector_load(from->codes + at);
+        size_t size = MIN(from->count - at, VECTOR_SIZE),
+               before = lowest_bit(vector_bits(VECTOR_IS(codes, MTC_HEADER)) | BIT(size));
+        memcpy(to->codes + count, &codes, sizeof codes);
+        memcpy(to->starts + count, from->starts + at, VECTOR_SIZE * sizeof *to->starts);
+        count += before;
+        at += before;
+        if (before < size && !idle_mtcs_pass(idle, window->bytes[from->starts[at++] + 1])) {
+            window->at = from->starts[at - 1];
+            to->met_rare = true;
+            break;
+        }
+    }
+    to->count = count;
+}
+
+VECTOR_TARGET void pt_scan(struct pt_packet_context *context, struct idle_mtcs *idle,
+                           const struct parse_request *request, struct window *window, struct steps *steps)
 {
     pthread_once(&tables_once, make_tables);
-    const struct variant variant = variant_for(request);
+    const struct variant variant = variant_for(request, idle->allowed);
     uint64_t last = context->last_ip << STEP_ADDRESS_SHIFT;
-    struct scan scan;
+    struct scan scan, with_mtcs;
     for (scan.met_rare = false; !scan.met_rare && scan_can_go_on(window, steps);) {
-        scan_packets(&scan, window, guess, &variant);
+        scan_packets(idle->allowed ? &with_mtcs : &scan, window, guess, &variant);
+        if (idle->allowed)
+            take_out_mtcs(&with_mtcs, idle, window, &scan);
         scan_make_steps(&scan, window->bytes, &tables.meanings, is_tnt, step_of, &last, steps);
     }
     context->last_ip = step_address(last);
@@ -118,10 +144,10 @@ VECTOR_TARGET void pt_scan(struct pt_packet_context *context, const struct parse
 
 #else
 
-void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window,
-             struct steps *steps)
+void pt_scan(struct pt_packet_context *context, struct idle_mtcs *idle, const struct parse_request *request,
+             struct window *window, struct steps *steps)
 {
-    (void)context, (void)request, (void)window, (void)steps;
+    (void)context, (void)idle, (void)request, (void)window, (void)steps;
 }
 
 #endif

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "flow/frontend.h"
-#include "pt/packet.h"
+#include "pt/clock.h"
 
 /* Turns packets into steps until one needs the plain parser. Only for a state in which no earlier packet
  * changes the meaning of TNT, TIP, TIP.PGE and TIP.PGD. */
-void pt_scan(struct pt_packet_context *context, const struct parse_request *request, struct window *window,
-             struct steps *steps);
+void pt_scan(struct pt_packet_context *context, struct idle_mtcs *idle, const struct parse_request *request,
+             struct window *window, struct steps *steps);

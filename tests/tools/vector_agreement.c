@@ -52,6 +52,8 @@ static void add_pt_packet(struct random *random, struct buffer *trace, unsigned 
     uint64_t payload = random_next(random);
     if (kind == 0) {
         buffer_add(trace, pt_psb, PT_PSB_SIZE);
+        buffer_add_number(trace, (0x10000 + (payload & 0xffff)) << 8 | 0x19, 8);
+        buffer_add_number(trace, (payload >> 48) << 16 | 0x7302, 7);
         buffer_add_number(trace, 0x2302, 2);
     } else if (kind == 1) {
         buffer_add_byte(trace, form << 5 | headers[random_below(random, COUNT_OF(headers))]);
@@ -126,11 +128,16 @@ static bool front_ends_agree(struct random *random, bool is_pt)
         if (damage && !random_below(random, damage))
             buffer_add_byte(&trace, (uint8_t)random_next(random));
     }
-    const struct pt_config pt = {.errata = random_below(random, 2) ? PT_SKD007 : 0};
+    const struct pt_config pt = {.errata = random_below(random, 2) ? PT_SKD007 : 0,
+                                 .mtc_period = 1,
+                                 .tsc_per_ctc_numerator = 7,
+                                 .tsc_per_ctc_denominator = 2};
     const struct etm_config etm = etm_default_config(ETM_V4);
     struct parse_request request = {.config = is_pt ? (const void *)&pt : &etm,
                                     .clock = random_below(random, 2) ? CLOCK_COARSE : CLOCK_UNUSED,
                                     .seam_from = SIZE_MAX};
+    request.quiet_from = 0x12000;
+    request.quiet_until = request.clock == CLOCK_COARSE ? random_below(random, 3) * 0x18000 : 0;
     transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &plain);
     request.simd = simd_best();
     transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &vector);
