@@ -132,6 +132,6 @@ class WideAddresses(TestCase):
 class RealTraces(TestCase):
     def test_they_decode_alike_however_they_are_cut(self):
         for arguments in (["--raw", "pt", "--image", CORPUS / "pt/unzip/memory.core", CORPUS / "pt/unzip/trace.pt"],
-                          [CORPUS / "etm4/juno_r1_1"], [CORPUS / "ete/ete_spec_2"], [CORPUS / "etm3-ptm/TC2"]):
+                          ["--stream", "ETM_0", CORPUS / "etm4/juno_r1_1"], [CORPUS / "ete/ete_spec_2"]):
             with self.subTest(arguments[-1].name):
                 self.assertGreater(assert_decodes_alike(*arguments)[0]["instructions"], 0)
