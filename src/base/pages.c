@@ -15,8 +15,8 @@ void *pages_reserve(size_t size, bool large)
     if (lead)
         munmap(range, lead);
     munmap(range + lead + size, HUGE_PAGE_SIZE - lead);
-    if (large && size > HUGE_PAGE_SIZE)
-        madvise(range + lead + HUGE_PAGE_SIZE, size - HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+    if (large)
+        madvise(range + lead, size, MADV_HUGEPAGE);
     return range + lead;
 }
 

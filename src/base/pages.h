@@ -3,6 +3,6 @@
 
 #include "base/common.h"
 
-/* With `large`, a table that outgrows its first 2 MB gets huge pages, and so 1/512 of the faults. */
+/* With `large`, asks for huge pages, which take fewer faults and TLB entries. */
 void *pages_reserve(size_t size, bool large);
 void pages_release(void *pages, size_t size);

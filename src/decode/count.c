@@ -192,7 +192,6 @@ static void work(void *context, unsigned index)
     if (kept) {
         worker.engine.graphs = kept->graphs;
         worker.engine.decoders = kept->decoders;
-        worker.engine.is_large = true;
     }
     worker.engine.shares_code =
         kept || sideband->processes.count > 1 || sideband->replaces_code || job->options->always_shares_code;
