@@ -151,8 +151,45 @@ static ALWAYS_INLINE unsigned count_on_lanes(struct walker *const walkers[], con
     return stopped;
 }
 
+/* Where every return has its address in the trace, no run touches the stack, and lanes need fewer registers.
+ */
+static ALWAYS_INLINE unsigned count_without_stacks(struct walker *const walkers[], const unsigned count)
+{
+    struct run *all = walkers[0]->graph->runs.all;
+    struct index index = walkers[0]->graph->runs.index;
+    const uint64_t *steps[WALKER_LANES];
+    uint32_t nodes[WALKER_LANES];
+    unsigned stopped = count;
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < count; i++) {
+        steps[i] = walkers[i]->step;
+        nodes[i] = walkers[i]->node;
+    }
+    while (stopped == count) {
+#pragma GCC unroll 8
+        for (unsigned i = 0; i < count; i++) {
+            struct run *run = runs_find_in(all, index, nodes[i], *steps[i]);
+            if (UNLIKELY(!run)) {
+                stopped = i;
+                break;
+            }
+            run->count++;
+            nodes[i] = run->exit;
+            steps[i]++;
+        }
+    }
+#pragma GCC unroll 8
+    for (unsigned i = 0; i < count; i++) {
+        walkers[i]->step = steps[i];
+        walkers[i]->node = nodes[i];
+    }
+    return stopped;
+}
+
 static ALWAYS_INLINE unsigned count_on_any_lanes(struct walker *const walkers[], unsigned count)
 {
+    if (count == WALKER_LANES && walkers[0]->graph->rules.returns == RETURNS_TRACED)
+        return count_without_stacks(walkers, WALKER_LANES);
     switch (count) {
     case 1: return count_on_lanes(walkers, 1);
     case 2: return count_on_lanes(walkers, 2);
