@@ -206,7 +206,8 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
             state->phase = SEEKING_TRACE_INFO;
         }
         if (window->bytes[window->at] >= 0x90 && can_scan(&parser)) {
-            etm4_scan(&state->context, window, steps);
+            etm4_scan(&state->context, config->registers[TRCCONFIGR] & TRCCONFIGR_CYCLE_COUNTS, window,
+                      steps);
             if (window->at >= window->limit || steps_are_full(steps))
                 break;
         }

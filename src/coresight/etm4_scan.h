@@ -5,4 +5,5 @@
 #include "flow/frontend.h"
 
 /* Turns packets into steps until one needs the plain parser. Only for 64-bit code without speculation. */
-void etm4_scan(struct etm4_packet_context *context, struct window *window, struct steps *steps);
+void etm4_scan(struct etm4_packet_context *context, bool has_cycles, struct window *window,
+               struct steps *steps);

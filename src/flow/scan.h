@@ -18,6 +18,7 @@ struct packet_guesses {
     byte_vector extra_length; /* 0 to 14 bytes after the header */
     byte_vector code;         /* the header, or whatever else tells the protocol its form */
     byte_vector ignored;      /* all ones if it makes no step */
+    bool ignores_none;        /* a constant, which saves work */
     byte_vector common;       /* without this or bit 7 here, it is left to the plain parser */
 };
 
@@ -57,19 +58,19 @@ VECTOR_INLINE byte_vector follow_chains(const struct packet_guesses *guesses, si
                 hops[4];
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++)
-        past_ignored = hop(past_ignored, past_ignored);
-    hops[0] = hop(past_ignored, ROW_PLACES + length);
+        past_ignored = guesses->ignores_none ? ROW_PLACES : hop(past_ignored, past_ignored);
+    hops[0] = guesses->ignores_none ? ROW_PLACES + length : hop(past_ignored, ROW_PLACES + length);
 #pragma GCC unroll 3
     for (int i = 1; i < 4; i++)
         hops[i] = hop(hops[i - 1], hops[i - 1]);
 
-    uint8_t exits[VECTOR_SIZE], entries[ROWS];
-    byte_vector beyond = hop(hops[3], hops[3]) & 15;
-    memcpy(exits, &beyond, sizeof exits);
+    uint8_t entries[ROWS];
+    byte_vector exits = hop(hops[3], hops[3]) & 15;
+    __asm__("" : "+m"(exits)); /* one store, from which single bytes can be loaded at once */
 #pragma GCC unroll 2
     for (size_t row = 0; row < ROWS; row++) {
         entries[row] = (uint8_t)*entry;
-        *entry = exits[row * ROW_SIZE + *entry];
+        *entry = ((const uint8_t *)&exits)[row * ROW_SIZE + *entry];
     }
     byte_vector places = vector_shuffle(past_ignored, vector_of_row_starts(entries));
 #pragma GCC unroll 4
@@ -159,6 +160,7 @@ VECTOR_INLINE void scan_make_steps(const struct scan *scan, const uint8_t *bytes
     for (size_t group = 0; group < scan->count; group += SCAN_GROUP) {
         const uint8_t *codes = scan->codes + group;
         const uint16_t *starts = scan->starts + group;
+        __asm__("" : "+r"(starts)); /* keeps its address from being worked out again for each step */
         unsigned size = (unsigned)MIN(scan->count - group, SCAN_GROUP);
         uint64_t shorts = 0;
 #pragma GCC unroll 4

@@ -132,7 +132,8 @@ static bool front_ends_agree(struct random *random, bool is_pt)
                                  .mtc_period = 1,
                                  .tsc_per_ctc_numerator = 7,
                                  .tsc_per_ctc_denominator = 2};
-    const struct etm_config etm = etm_default_config(ETM_V4);
+    struct etm_config etm = etm_default_config(ETM_V4);
+    etm.registers[TRCCONFIGR] = random_below(random, 2) ? TRCCONFIGR_CYCLE_COUNTS : 0;
     struct parse_request request = {.config = is_pt ? (const void *)&pt : &etm,
                                     .clock = random_below(random, 2) ? CLOCK_COARSE : CLOCK_UNUSED,
                                     .seam_from = SIZE_MAX};
