@@ -316,16 +316,21 @@ static bool has_used_up_steps(const struct decoder *decoder)
                               !walker_must_pop(walker) && !decoder->after_gap && !decoder->must_locate);
 }
 
-enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *batch, size_t max_runs)
+void decoder_start_batch(const struct decoder *decoder, struct flow_batch *batch)
 {
-    enum decoder_result result =
-        !decoder->event_count && has_used_up_steps(decoder) ? refill(decoder) : DECODER_GOES_ON;
     batch->stream = decoder->stream;
     batch->graph = decoder->walker.graph;
     batch->context = decoder->context;
     batch->after = &decoder->context;
     batch->event.kind = FLOW_NOTHING;
     batch->count = 0;
+}
+
+enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *batch, size_t max_runs)
+{
+    enum decoder_result result =
+        !decoder->event_count && has_used_up_steps(decoder) ? refill(decoder) : DECODER_GOES_ON;
+    decoder_start_batch(decoder, batch);
     if (result != DECODER_GOES_ON)
         return result;
     if (!decoder->event_count) {

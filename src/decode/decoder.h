@@ -55,6 +55,9 @@ bool decoder_resume(struct decoder *decoder, const struct stream *stream, const 
 enum decoder_result decoder_begin_within(struct decoder *decoder, const struct stream *stream, uint64_t start,
                                          uint64_t limit);
 
+/* Makes a batch an empty one, in the context that the decoder has now. */
+void decoder_start_batch(const struct decoder *decoder, struct flow_batch *batch);
+
 /* Fills a batch with up to `max_runs`. When it stops, the batch is empty. */
 enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *batch, size_t max_runs);
 

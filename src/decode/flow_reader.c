@@ -111,14 +111,8 @@ static void keep_time_rising(struct flow_reader *reader)
 
 static void announce_turn(struct flow_reader *reader)
 {
-    const struct decoder *decoder = reader->current->decoder;
-    struct flow_batch *batch = &reader->batch;
-    batch->stream = decoder->stream;
-    batch->graph = decoder->walker.graph;
-    batch->context = decoder->context;
-    batch->after = &decoder->context;
-    batch->event.kind = FLOW_STREAM;
-    batch->count = 0;
+    decoder_start_batch(reader->current->decoder, &reader->batch);
+    reader->batch.event.kind = FLOW_STREAM;
 }
 
 static void report_progress(struct flow_reader *reader, struct turn_taker *taker)
