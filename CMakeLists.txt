@@ -34,7 +34,8 @@ endif()
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(REMOVE_ITEM library_sources ${program_sources})
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
+list(REMOVE_ITEM library_sources ${program_sources} ${api_sources})
 
 add_library(unspool_core STATIC ${library_sources})
 target_link_libraries(unspool_core PUBLIC dependencies sanitizers)
@@ -42,6 +43,7 @@ set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS UNS
 set(flame_page ${CMAKE_CURRENT_SOURCE_DIR}/src/export/flame_graph.html)
 set_source_files_properties(src/export/flame_graph.c PROPERTIES COMPILE_DEFINITIONS FLAME_PAGE="${flame_page}"
                             OBJECT_DEPENDS ${flame_page})
+include(cmake/library.cmake)
 
 add_executable(unspool ${program_sources})
 target_link_libraries(unspool PRIVATE unspool_core)

@@ -6,7 +6,7 @@ extern "C" {
 #endif
 
 /* The library's version, such as "1.2.3". */
-const char *unspool_version(void);
+__attribute__((visibility("default"))) const char *unspool_version(void);
 
 #ifdef __cplusplus
 }
