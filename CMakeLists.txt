@@ -49,6 +49,7 @@ add_executable(unspool ${program_sources})
 target_link_libraries(unspool PRIVATE unspool_core)
 install(TARGETS unspool)
 add_subdirectory(src/record/plugin)
+include(cmake/manual.cmake)
 
 if(UNSPOOL_TESTS)
     enable_testing()

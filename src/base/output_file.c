@@ -159,6 +159,13 @@ bool output_file_commit(struct output_file *file, struct error *error)
     return ok;
 }
 
+bool output_file_save(const char *path, struct buffer *content, struct error *error)
+{
+    AUTO(output_file_close) struct output_file file = {0};
+    return output_file_open(&file, path, error) && output_file_drain(&file, content, error) &&
+           output_file_commit(&file, error);
+}
+
 void output_file_close(struct output_file *file)
 {
     if (file->name && file->descriptor >= 0)

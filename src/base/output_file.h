@@ -25,5 +25,8 @@ bool output_file_drain(struct output_file *file, struct buffer *buffer, struct e
 /* Makes the file appear. */
 bool output_file_commit(struct output_file *file, struct error *error);
 
+/* Writes a whole file from a buffer, and empties that. */
+bool output_file_save(const char *path, struct buffer *content, struct error *error);
+
 /* Discards a file that was not committed. A zeroed one can be closed. */
 void output_file_close(struct output_file *file);

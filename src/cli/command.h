@@ -19,9 +19,15 @@ struct invocation {
     word_list operands; /* followed by NULL */
 };
 
+struct example {
+    const char *purpose;
+    const char *line; /* NULL ends a list */
+};
+
 struct command {
     const char *name, *operands, *summary;
-    const char *details; /* the end of its help, with an example */
+    const char *description; /* each line is a paragraph, or with a tab the row of a table */
+    const struct example *examples;
     const struct option_spec *options;
     size_t options_size;
     bool reads_captures; /* it takes the options that say how to read one */
@@ -30,6 +36,17 @@ struct command {
     /* Returns the exit status. A message left in `error` is printed. */
     int (*run)(const struct invocation *call, struct error *error);
 };
+
+/* In the order of the help, and ending with NULL. */
+extern const struct command *const commands[];
+
+/* NULL if there is none. */
+const struct command *command_named(const char *name);
+
+enum { GROUP_OWN, GROUP_HELP, GROUP_INPUT, GROUP_COUNT };
+
+/* Gives every table of options that a command takes, with no place yet for their values. */
+void command_list_options(const struct command *command, struct option_group groups[GROUP_COUNT]);
 
 /* Prints a line on standard error, after the program's name, with control codes escaped. */
 PRINTF_LIKE(1) void tell_user(const char *format, ...);

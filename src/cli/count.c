@@ -252,12 +252,21 @@ static int run(const struct invocation *call, struct error *error)
     return child.status;
 }
 
+static const struct example examples[] = {
+    {"Count the usual events", "unspool count -- ./app"},
+    {"Count events of an Arm core by name",
+     "unspool count -e INST_RETIRED:u,L1D_CACHE_REFILL,page-faults -- ./app"},
+    {0},
+};
+
 const struct command count_command = {
     .name = "count",
     .operands = "[--] PROGRAM [ARGUMENT...]",
     .summary = "Count PMU events while a program runs",
-    .details = "The exit status is the program's, or 125 if counting failed.\n\n"
-               "Example:\n  unspool count -e INST_RETIRED:u,L1D_CACHE_REFILL,page-faults -- ./app\n",
+    .description = "Counts for the program and all that it starts. An event that had to share its counter is "
+                   "scaled, and marked so.\n"
+                   "The exit status is the program's, or 125 if counting failed.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct count_options),
     .runs_program = true,

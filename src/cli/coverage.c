@@ -193,14 +193,22 @@ static int run(const struct invocation *call, struct error *error)
     return merged_input_finish(&job.input);
 }
 
+static const struct example examples[] = {
+    {"Sum it up by source file", "unspool coverage perf.data"},
+    {"Add up the runs of a test suite, for genhtml", "unspool coverage tests/*.data -o app.info"},
+    {"List the blocks that ran, for a disassembler",
+     "unspool coverage perf.data --format drcov -o app.drcov"},
+    {0},
+};
+
 const struct command coverage_command = {
     .name = "coverage",
     .operands = "[CAPTURE|COUNTS|@LIST...]",
     .summary = "Show which lines, functions and branches ran",
-    .details = "Examples:\n"
-               "  unspool coverage perf.data\n"
-               "  unspool coverage tests/*.data -o app.info && genhtml --branch-coverage -o html app.info\n"
-               "  unspool coverage perf.data --format drcov -o app.drcov\n",
+    .description =
+        "The program needs debug information (-g), but no instrumentation. The inputs are added up. They may "
+        "be captures, counts files, simpleperf branch lists, or @FILE for a list with one on each line.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct coverage_options),
     .reads_captures = true,

@@ -44,16 +44,23 @@ static int run(const struct invocation *call, struct error *error)
     return input_finish(&input, &gaps);
 }
 
+static const struct example examples[] = {
+    {"List the first instructions, disassembled", "unspool decode perf.data --fields +asm | head"},
+    {"List each taken branch and where it went", "unspool decode perf.data --show branches --fields ip,addr"},
+    {0},
+};
+
 const struct command decode_command = {
     .name = "decode",
     .operands = "[CAPTURE]",
     .summary = "List what ran, in order",
-    .details = "Fields:\n"
-               "  all               time stream pid tid comm sym dso offset isa kind\n"
-               "  insns             ip bytes asm\n"
-               "  ranges            start end count\n"
-               "  branches, calls   ip bytes asm addr addrsym addrdso\n\n"
-               "Example:\n  unspool decode perf.data --show insns --fields +asm\n",
+    .description = "A line is a record, with its fields parted by white space. Other lines, such as gaps, "
+                   "exceptions and changes of thread, start with #. The fields, by --show:\n"
+                   "all\ttime stream pid tid comm sym dso offset isa kind\n"
+                   "insns\tip bytes asm\n"
+                   "ranges\tstart end count\n"
+                   "branches, calls\tip bytes asm addr addrsym addrdso",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct listing_options),
     .reads_captures = true,

@@ -114,13 +114,19 @@ static int run(const struct invocation *call, struct error *error)
     return ok && buffer_drain(&text, STDOUT_FILENO, error) ? STATUS_OK : STATUS_FAILED;
 }
 
+static const struct example examples[] = {
+    {"Find the events of a core", "unspool events --core neoverse-n1 --search tlb"},
+    {"Encode an event for user mode", "unspool events arm_ac53::INST_RETIRED:u"},
+    {0},
+};
+
 const struct command events_command = {
     .name = "events",
     .operands = "[[CORE::]EVENT[:u][:k][:hv]...]",
     .summary = "List PMU events, or encode the given ones",
-    .details = "Examples:\n"
-               "  unspool events --core neoverse-n1 --search tlb\n"
-               "  unspool events arm_ac53::INST_RETIRED:u\n",
+    .description = "With no event, lists those of this machine or of the given core. With events, shows the "
+                   "code, the registers and the perf_event_attr of each.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct events_options),
     .run = run,

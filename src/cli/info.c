@@ -92,11 +92,19 @@ static int run(const struct invocation *call, struct error *error)
     return buffer_drain(&text, STDOUT_FILENO, error) ? STATUS_OK : STATUS_FAILED;
 }
 
+static const struct example examples[] = {
+    {"Describe a capture", "unspool info perf.data"},
+    {"Check that a tree has all of its binaries", "unspool info perf.data --binaries build"},
+    {0},
+};
+
 const struct command info_command = {
     .name = "info",
     .operands = "[CAPTURE]",
     .summary = "Describe a capture without decoding it",
-    .details = "Example:\n  unspool info perf.data\n",
+    .description = "Shows who recorded what, the streams of trace, the threads, and the binaries that "
+                   "decoding needs, each with where it was found or why it is missing.",
+    .examples = examples,
     .reads_captures = true,
     .run = run,
 };

@@ -15,7 +15,7 @@ const struct option_spec input_option_specs[] = {
     {"filter", 0, OPTION_TEXT, AT(filter), "'filter START/SIZE'", "the address filters of an Intel trace"},
     {"image", 0, OPTION_LIST, AT(images), "FILE[@ADDRESS]", "code: an ELF file, a core or a memory dump"},
     {"binaries", 0, OPTION_LIST, AT(binaries), "DIR", "a tree in which to look for binaries"},
-    {"symfs", 0, OPTION_LIST, AT(binaries), "DIR", "the same"},
+    {"symfs", 0, OPTION_LIST, AT(binaries), "DIR", "the same as --binaries"},
     {"vmlinux", 'k', OPTION_TEXT, AT(vmlinux), "FILE", "the kernel's code"},
     {"kallsyms", 0, OPTION_TEXT, AT(kallsyms), "FILE", "the kernel's symbols, as in /proc/kallsyms"},
     {"stream", 0, OPTION_LIST, AT(streams), "NAME", "only this stream: cpu3, tid4242, ETM_0"},

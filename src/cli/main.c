@@ -1,23 +1,15 @@
-#include "base/buffer.h"
-#include "cli/command.h"
+#include "base/file.h"
+#include "base/output_file.h"
+#include "base/spelling.h"
+#include "cli/completion.h"
+#include "cli/help.h"
 #include "cli/input.h"
 #include "cli/progress_bar.h"
 #include "unspool/unspool.h"
 
 #include <stdarg.h>
-
-#define COMMAND(name) extern const struct command name##_command;
-#include "cli/commands.def"
-#undef COMMAND
-
-static const struct command *const commands[] = {
-#define COMMAND(name) &name##_command,
-#include "cli/commands.def"
-#undef COMMAND
-    NULL,
-};
-
-static const struct option_spec help_option[] = {{"help", 'h', OPTION_FLAG, 0, NULL, "show this help"}, {0}};
+#include <stdio.h>
+#include <unistd.h>
 
 void tell_user(const char *format, ...)
 {
@@ -32,98 +24,94 @@ void tell_user(const char *format, ...)
     fprintf(stderr, "unspool: %s\n", buffer_text(&safe));
 }
 
-static void print_overview(FILE *out)
+static int print_help(const struct command *command, int descriptor, struct error *error)
 {
-    fputs("Usage: unspool COMMAND [OPTION...]\n\n"
-          "Records and decodes Intel PT and Arm CoreSight instruction traces.\n\n",
-          out);
-    for (const struct command *const *command = commands; *command; command++)
-        fprintf(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
-    fputs("\n'unspool COMMAND --help' describes a command.\n", out);
-}
-
-static void print_help(const struct command *command)
-{
-    printf("Usage: unspool %s [OPTION...] %s\n\n%s.\n\nOptions:\n", command->name, command->operands,
-           command->summary);
-    options_print_help(command->options, stdout);
-    options_print_help(help_option, stdout);
-    if (command->reads_captures) {
-        puts("\nReading a capture:");
-        options_print_help(input_option_specs, stdout);
-    }
-    printf("\n%s", command->details);
+    AUTO(buffer_free) struct buffer text = {0};
+    help_add(&text, command);
+    return buffer_drain(&text, descriptor, error) ? STATUS_OK : STATUS_FAILED;
 }
 
 static int run(const struct command *command, int argc, char **argv, struct error *error)
 {
     AUTO_FREE void *options = calloc(1, command->options_size + 1);
-    struct input_options input = {0};
-    bool wants_help = false;
-    struct invocation call = {.options = options, .input = &input};
-    const struct option_group groups[] = {
-        {command->options, options},
-        {command->reads_captures ? input_option_specs : NULL, &input},
-        {help_option, &wants_help},
-    };
     if (!options) {
         error_set(error, "out of memory");
         return STATUS_FAILED;
     }
-    int status = STATUS_OK;
-    if (!options_parse(groups, COUNT_OF(groups), argc, argv, command->runs_program, &call.operands, error))
-        status = STATUS_USAGE;
-    else if (wants_help)
-        print_help(command);
-    else
-        status = command->run(&call, error);
-    for (size_t i = 0; i < COUNT_OF(groups); i++)
+    struct input_options input = {0};
+    bool wants_help = false;
+    struct invocation call = {.options = options, .input = &input};
+    struct option_group groups[GROUP_COUNT];
+    command_list_options(command, groups);
+    groups[GROUP_OWN].values = options;
+    groups[GROUP_HELP].values = &wants_help;
+    groups[GROUP_INPUT].values = &input;
+    int status = STATUS_USAGE;
+    if (options_parse(groups, GROUP_COUNT, argc, argv, command->runs_program, &call.operands, error))
+        status = wants_help ? print_help(command, STDOUT_FILENO, error) : command->run(&call, error);
+    for (size_t i = 0; i < GROUP_COUNT; i++)
         options_free(&groups[i]);
     VEC_FREE(&call.operands);
     return status;
 }
 
-static int run_named(const char *name, int argc, char **argv)
+static int refuse_command(const char *name, struct error *error)
 {
-    const struct command *const *command = commands;
-    while (*command && strcmp((*command)->name, name) != 0)
-        command++;
-    if (!*command) {
-        tell_user("'%s' is no command; 'unspool --help' lists them", name);
-        return STATUS_USAGE;
-    }
-    struct error error = {""};
-    int status = run(*command, argc, argv, &error);
-    if (status != STATUS_OK && error.message[0]) {
-        tell_user("%s", error.message);
-        if (status == STATUS_USAGE)
-            tell_user("see 'unspool %s --help'", name);
-    }
-    return status;
+    struct near_miss near = {.wanted = name};
+    for (const struct command *const *command = commands; *command; command++)
+        near_miss_consider(&near, (*command)->name);
+    return near.best ? FAIL_USAGE(error, "'%s' is no command; did you mean '%s'?", name, near.best)
+                     : FAIL_USAGE(error, "'%s' is no command; 'unspool --help' lists them", name);
 }
 
-static int dispatch(int argc, char **argv)
+static bool save_manual_page(const char *folder, const struct command *command, struct error *error)
 {
+    AUTO(buffer_free) struct buffer path = {0}, page = {0};
+    buffer_printf(&path, "%s/unspool%s%s.1", folder, command ? "-" : "", command ? command->name : "");
+    manual_page_add(&page, command);
+    return output_file_save(buffer_text(&path), &page, error);
+}
+
+static int save_manual_pages(const char *folder, struct error *error)
+{
+    for (const struct command *const *command = commands; *command; command++)
+        if (!save_manual_page(folder, *command, error))
+            return STATUS_FAILED;
+    return save_manual_page(folder, NULL, error) ? STATUS_OK : STATUS_FAILED;
+}
+
+/* What is asked of the program as a whole. The build uses --manual-pages, and the shell --complete. */
+static int run_without_command(int argc, char **argv, struct error *error)
+{
+    AUTO(buffer_free) struct buffer text = {0};
     if (argc < 2) {
-        print_overview(stderr);
+        print_help(NULL, STDERR_FILENO, error);
         return STATUS_USAGE;
     }
-    if (strcmp(argv[1], "help") == 0 && argc > 2)
-        return run_named(argv[2], 1, (char *[]){"--help"});
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0)
-        print_overview(stdout);
+    if (strcmp(argv[1], "help") == 0 || strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        const struct command *topic = argc > 2 ? command_named(argv[2]) : NULL;
+        return topic || argc == 2 ? print_help(topic, STDOUT_FILENO, error) : refuse_command(argv[2], error);
+    }
+    if (strcmp(argv[1], "--manual-pages") == 0 && argc == 3)
+        return save_manual_pages(argv[2], error);
+    if (strcmp(argv[1], "--complete") == 0)
+        completion_add(&text, argv + 2, (size_t)argc - 2);
     else if (strcmp(argv[1], "--version") == 0)
-        printf("unspool %s\n", unspool_version());
+        buffer_printf(&text, "unspool %s\n", unspool_version());
     else
-        return run_named(argv[1], argc - 2, argv + 2);
-    return STATUS_OK;
+        return refuse_command(argv[1], error);
+    return buffer_drain(&text, STDOUT_FILENO, error) ? STATUS_OK : STATUS_FAILED;
 }
 
 int main(int argc, char **argv)
 {
-    int status = dispatch(argc, argv);
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return status;
-    tell_user("cannot write the output: %m");
-    return STATUS_FAILED;
+    struct error error = {""};
+    const struct command *command = argc > 1 ? command_named(argv[1]) : NULL;
+    int status = command ? run(command, argc - 2, argv + 2, &error) : run_without_command(argc, argv, &error);
+    if (status != STATUS_OK && error.message[0]) {
+        tell_user("%s", error.message);
+        if (command && status == STATUS_USAGE)
+            tell_user("see 'unspool %s --help'", command->name);
+    }
+    return status;
 }

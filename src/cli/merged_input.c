@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "cli/progress_bar.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 typedef VEC(char *) path_list;

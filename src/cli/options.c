@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "base/number.h"
+#include "base/spelling.h"
 
 struct parser {
     const struct option_group *groups;
@@ -23,8 +24,10 @@ static bool set_choice(const struct option_spec *spec, const char *text, unsigne
 }
 
 /* `text` is what was joined to the option's name, or NULL. */
-static bool apply(struct parser *parser, const struct option_spec *spec, void *value, const char *text)
+static bool apply(struct parser *parser, const struct option_spec *spec, const struct option_group *group,
+                  const char *text)
 {
+    void *value = (char *)group->values + spec->value_at;
     struct error *error = parser->error;
     if (spec->type == OPTION_FLAG) {
         *(bool *)value = true;
@@ -44,13 +47,13 @@ static bool apply(struct parser *parser, const struct option_spec *spec, void *v
 
 /* Finds an option by its letter if that is given, and otherwise by its name. */
 static const struct option_spec *find(const struct parser *parser, char letter, const char *name,
-                                      size_t length, void **value)
+                                      size_t length, const struct option_group **group)
 {
     for (size_t i = 0; i < parser->group_count; i++) {
         for (const struct option_spec *spec = parser->groups[i].specs; spec && spec->name; spec++) {
             if (letter ? spec->letter == letter
                        : strlen(spec->name) == length && strncmp(spec->name, name, length) == 0) {
-                *value = (char *)parser->groups[i].values + spec->value_at;
+                *group = &parser->groups[i];
                 return spec;
             }
         }
@@ -58,26 +61,37 @@ static const struct option_spec *find(const struct parser *parser, char letter, 
     return NULL;
 }
 
+static bool refuse_name(const struct parser *parser, const char *word, size_t length)
+{
+    AUTO_FREE char *name = strndup(word, length);
+    struct near_miss near = {.wanted = name ? name : word};
+    for (size_t i = 0; i < parser->group_count; i++)
+        for (const struct option_spec *spec = parser->groups[i].specs; spec && spec->name; spec++)
+            near_miss_consider(&near, spec->help ? spec->name : NULL);
+    return near.best ? FAIL(parser->error, "unknown option --%s; did you mean --%s?", near.wanted, near.best)
+                     : FAIL(parser->error, "unknown option --%s", near.wanted);
+}
+
 static bool parse_name(struct parser *parser, const char *word)
 {
     size_t length = strcspn(word, "=");
-    void *value;
-    const struct option_spec *spec = find(parser, 0, word, length, &value);
+    const struct option_group *group;
+    const struct option_spec *spec = find(parser, 0, word, length, &group);
     if (!spec)
-        return FAIL(parser->error, "unknown option --%.*s", (int)length, word);
-    return apply(parser, spec, value, word[length] ? word + length + 1 : NULL);
+        return refuse_name(parser, word, length);
+    return apply(parser, spec, group, word[length] ? word + length + 1 : NULL);
 }
 
 static bool parse_letters(struct parser *parser, const char *letters)
 {
     for (; *letters; letters++) {
-        void *value;
-        const struct option_spec *spec = find(parser, *letters, NULL, 0, &value);
+        const struct option_group *group;
+        const struct option_spec *spec = find(parser, *letters, NULL, 0, &group);
         if (!spec)
             return FAIL(parser->error, "unknown option -%c", *letters);
         if (spec->type != OPTION_FLAG)
-            return apply(parser, spec, value, letters[1] ? letters + 1 : NULL);
-        apply(parser, spec, value, NULL);
+            return apply(parser, spec, group, letters[1] ? letters + 1 : NULL);
+        apply(parser, spec, group, NULL);
     }
     return true;
 }
@@ -112,19 +126,17 @@ void options_free(const struct option_group *group)
             VEC_FREE((word_list *)((char *)group->values + spec->value_at));
 }
 
-void options_print_help(const struct option_spec *specs, FILE *out)
+const struct option_spec *options_awaiting_value(const struct option_group *groups, size_t group_count,
+                                                 const char *word)
 {
-    enum { HELP_COLUMN = 30 };
-    for (const struct option_spec *spec = specs; spec && spec->name; spec++) {
-        if (!spec->help)
-            continue;
-        int width = spec->letter ? fprintf(out, "  -%c, ", spec->letter) : fprintf(out, "      ");
-        width += fprintf(out, "--%s%s%s", spec->name, spec->argument ? " " : "",
-                         spec->argument ? spec->argument : "");
-        if (width + 2 > HELP_COLUMN) {
-            fputc('\n', out);
-            width = 0;
-        }
-        fprintf(out, "%*s%s\n", HELP_COLUMN - width, "", spec->help);
+    const struct parser parser = {.groups = groups, .group_count = group_count};
+    const struct option_group *group;
+    const struct option_spec *spec =
+        word[1] == '-' ? find(&parser, 0, word + 2, strlen(word + 2), &group) : NULL;
+    for (const char *letter = word + 1; word[1] != '-' && *letter; letter++) {
+        spec = find(&parser, *letter, NULL, 0, &group);
+        if (letter[1] && (!spec || spec->type != OPTION_FLAG))
+            return NULL;
     }
+    return spec && spec->type != OPTION_FLAG ? spec : NULL;
 }

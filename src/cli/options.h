@@ -1,10 +1,8 @@
-/* Options are described by tables, which drive both parsing and help. */
+/* Options are described by tables, which drive parsing, help, the manual pages and completion. */
 #pragma once
 
 #include "base/error.h"
 #include "base/vec.h"
-
-#include <stdio.h>
 
 typedef VEC(const char *) word_list;
 
@@ -36,4 +34,7 @@ bool options_parse(const struct option_group *groups, size_t group_count, int ar
                    bool first_operand_ends, word_list *operands, struct error *error);
 
 void options_free(const struct option_group *group);
-void options_print_help(const struct option_spec *specs, FILE *out);
+
+/* The option whose value would be the word after this one, or NULL. */
+const struct option_spec *options_awaiting_value(const struct option_group *groups, size_t group_count,
+                                                 const char *word);

@@ -66,11 +66,18 @@ static int run(const struct invocation *call, struct error *error)
     return input_finish(&input, &printer.gaps);
 }
 
+static const struct example examples[] = {
+    {"See how the trace begins", "unspool packets perf.data | head"},
+    {0},
+};
+
 const struct command packets_command = {
     .name = "packets",
     .operands = "[CAPTURE]",
     .summary = "List the packets: offset, kind and payload",
-    .details = "Example:\n  unspool packets perf.data\n",
+    .description = "A line has a packet's offset in the file, in hex, then its kind and its payload. Other "
+                   "lines start with #. No binary is needed.",
+    .examples = examples,
     .reads_captures = true,
     .run = run,
 };

@@ -39,13 +39,6 @@ static void profile_list_free(profile_list *profiles)
     VEC_FREE(profiles);
 }
 
-static bool save(const char *path, struct buffer *content, struct error *error)
-{
-    AUTO(output_file_close) struct output_file file = {0};
-    return output_file_open(&file, path, error) && output_file_drain(&file, content, error) &&
-           output_file_commit(&file, error);
-}
-
 static bool is_standard_output(const char *output)
 {
     return output && strcmp(output, "-") == 0;
@@ -80,7 +73,7 @@ static bool write_counts(struct count_set *set, const struct image *only, const 
         return FAIL(error, "a counts file is not for a terminal; name a file with -o");
     if (only)
         counts_keep_image(&set->counts, only->id);
-    if (!counts_file_write(set, &bytes, error) || !save(path, &bytes, error))
+    if (!counts_file_write(set, &bytes, error) || !output_file_save(path, &bytes, error))
         return false;
     if (!is_standard_output(path))
         tell_user("wrote %s, from %s capture%s; give it to profile, coverage or report in place of a capture",
@@ -145,7 +138,7 @@ static bool save_each(profile_list *profiles, const struct profile_format *forma
         AUTO(buffer_free) struct buffer stem = {0}, name = {0};
         const char *path = path_for(&name, output, stem_of(&stem, profiles, profile), format->extension,
                                     profiles->count == 1);
-        if (!save(path, &profile->text, error))
+        if (!output_file_save(path, &profile->text, error))
             return false;
         if (is_standard_output(path))
             return true;
@@ -170,7 +163,7 @@ static bool save_together(const profile_list *profiles, const struct profile_for
     buffer_add_text(&text, format->shared_heading);
     VEC_EACH (profile, profiles)
         buffer_add(&text, profile->text.bytes, profile->text.size);
-    if (!save(path, &text, error))
+    if (!output_file_save(path, &text, error))
         return false;
     tell_user(
         "%s has %zu binaries, as simpleperf writes them; its consumer takes one, so choose it with --dso",
@@ -217,23 +210,29 @@ static int run(const struct invocation *call, struct error *error)
     return write_result(&input, options, error) ? status : STATUS_FAILED;
 }
 
+static const struct example examples[] = {
+    {"Write a profile for clang", "unspool profile perf.data --format llvm --dso ./app -o app.prof"},
+    {"Boil many captures down to one small file",
+     "unspool profile tests/*.data --format counts -o app.counts"},
+    {0},
+};
+
 const struct command profile_command = {
     .name = "profile",
     .operands = "[CAPTURE|COUNTS|@LIST...]",
     .summary = "Write exact counts for a compiler or BOLT, or for merging",
-    .details =
-        "Formats:\n"
-        "  llvm                for clang -fprofile-sample-use\n"
-        "  llvm-ranges         for llvm-profgen\n"
-        "  autofdo             for create_llvm_prof and create_gcov\n"
-        "  bolt                for perf2bolt, with T records\n"
-        "  bolt-legacy         for a perf2bolt that lacks them, such as version 19\n"
-        "  simpleperf-autofdo  as simpleperf inject writes it\n"
-        "  simpleperf-bolt     likewise\n"
-        "  counts              of all binaries, for merging\n\n"
-        "The inputs are added up. They may be captures, counts files, simpleperf branch lists, or @FILE\n"
-        "for a list with one on each line. If several binaries ran, each gets a file, FILE.NAME.\n\n"
-        "Example:\n  unspool profile perf.data --format llvm --dso ./app -o app.prof\n",
+    .description =
+        "The inputs are added up. They may be captures, counts files, simpleperf branch lists, or @FILE for "
+        "a list with one on each line. If several binaries ran, each gets a file, FILE.NAME. The formats:\n"
+        "llvm\tfor clang -fprofile-sample-use\n"
+        "llvm-ranges\tfor llvm-profgen\n"
+        "autofdo\tfor create_llvm_prof and create_gcov\n"
+        "bolt\tfor perf2bolt, with T records\n"
+        "bolt-legacy\tfor a perf2bolt that lacks them, such as version 19\n"
+        "simpleperf-autofdo\tas simpleperf inject writes it\n"
+        "simpleperf-bolt\tlikewise\n"
+        "counts\tof all binaries, for merging",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct profile_options),
     .reads_captures = true,

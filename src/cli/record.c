@@ -7,6 +7,7 @@
 #include "unspool/unspool.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 struct record_options {
@@ -153,18 +154,24 @@ static int run(const struct invocation *call, struct error *error)
                               : run_without_hardware(given, &request, error);
 }
 
+static const struct example examples[] = {
+    {"Trace a program and its threads", "unspool record -- ./app"},
+    {"Trace a running process for a moment, with cycle counts",
+     "unspool record -e intel_pt/cyc/u -p 4242 --duration 50ms"},
+    {"Keep only what led up to a call of abort", "unspool record --trigger abort -- ./app"},
+    {"Trace a program for another architecture",
+     "unspool record --emulate -e cs_etm/retstack/u -o arm.data -- ./app-aarch64"},
+    {0},
+};
+
 const struct command record_command = {
     .name = "record",
     .operands = "[--] [PROGRAM [ARGUMENT...]]",
     .summary = "Trace a program, a process or the machine into a perf.data",
-    .details =
-        "Without trace hardware, the program runs under QEMU, and time counts its instructions.\n"
-        "The exit status is the program's, or 125 if recording failed. A file that is replaced is kept\n"
-        "as FILE.old.\n\n"
-        "  unspool record -- gzip -k notes.txt\n"
-        "  unspool record -e intel_pt/cyc/u -p 4242 --duration 50ms\n"
-        "  unspool record --trigger abort -- ./server\n"
-        "  unspool record --emulate -e cs_etm/retstack/u -- ./built-for-aarch64\n",
+    .description = "Without trace hardware, the program runs under QEMU, and time counts its instructions. A "
+                   "file that is replaced is kept as FILE.old.\n"
+                   "The exit status is the program's, or 125 if recording failed.",
+    .examples = examples,
     .options = options,
     .options_size = sizeof(struct record_options),
     .runs_program = true,

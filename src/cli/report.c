@@ -225,13 +225,22 @@ static int run(const struct invocation *call, struct error *error)
     return (follows_stacks ? report_stacks : report_counts)(&request, call, error);
 }
 
+static const struct example examples[] = {
+    {"List the busiest functions", "unspool report perf.data"},
+    {"List them by time, with what they call", "unspool report --total --measure time"},
+    {"Look at the calls and the instructions of one function", "unspool report --function main"},
+    {"Draw a flame graph", "unspool report -o flame.html"},
+    {0},
+};
+
 const struct command report_command = {
     .name = "report",
     .operands = "[CAPTURE...]",
     .summary = "Show where the instructions and the time went",
-    .details = "The flat table of instructions and calls also adds up several captures and counts files.\n\n"
-               "Examples:\n  unspool report perf.data\n  unspool report --total --measure time\n"
-               "  unspool report --function malloc\n  unspool report -o flame.html\n",
+    .description =
+        "Every figure is an exact count, not a sample. The flat table of instructions and calls also adds up "
+        "several captures and counts files; time, totals, threads and call stacks come from one capture.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct report_options),
     .reads_captures = true,

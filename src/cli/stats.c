@@ -36,11 +36,19 @@ static int run(const struct invocation *call, struct error *error)
     return input_finish(&input, &tally.gaps);
 }
 
+static const struct example examples[] = {
+    {"Show the totals", "unspool stats perf.data"},
+    {"The same for a script, failing if anything is missing", "unspool stats perf.data --json --strict"},
+    {0},
+};
+
 const struct command stats_command = {
     .name = "stats",
     .operands = "[CAPTURE]",
     .summary = "Count exactly what ran, and list the gaps",
-    .details = "Example:\n  unspool stats perf.data --json\n",
+    .description = "Counts instructions, taken branches and calls, in all and for each stream. A gap is a "
+                   "stretch that could not be decoded; each is listed with its cause.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct stats_options),
     .reads_captures = true,

@@ -71,13 +71,19 @@ static int run(const struct invocation *call, struct error *error)
     return stack_input_finish(&input, !timeline.slices && !timeline.short_slices);
 }
 
+static const struct example examples[] = {
+    {"Write the million longest calls", "unspool timeline perf.data -o calls.fxt"},
+    {"Write every call of a short time", "unspool timeline perf.data --time 1.000001,1.000002 -o spike.fxt"},
+    {0},
+};
+
 const struct command timeline_command = {
     .name = "timeline",
     .operands = "[CAPTURE]",
     .summary = "Write every call as a timeline for Perfetto",
-    .details = "Where the trace has no clock, a nanosecond stands for an instruction, also in --time.\n\n"
-               "Examples:\n  unspool timeline perf.data -o calls.fxt\n"
-               "  unspool timeline perf.data --time 1.2031,1.2034 -o spike.fxt\n",
+    .description = "The file opens at https://ui.perfetto.dev, with a track for each thread. Where the trace "
+                   "has no clock, a nanosecond stands for an instruction, also in --time.",
+    .examples = examples,
     .options = specs,
     .options_size = sizeof(struct timeline_options),
     .reads_captures = true,

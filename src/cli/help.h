@@ -1,0 +1,10 @@
+/* The help and the manual pages. Both come from the commands' own descriptions and option tables, so neither
+ * can drift from what the program takes. */
+#pragma once
+
+#include "base/buffer.h"
+#include "cli/command.h"
+
+/* With no command, these describe the program as a whole. */
+void help_add(struct buffer *out, const struct command *command);
+void manual_page_add(struct buffer *out, const struct command *command);
