@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet test-kernel lint format clean
+.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet test-kernel test-sanitized fuzz lint format clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -67,6 +67,21 @@ test-kernel:
 	@scripts/install-packages build test kernel
 	@$(MAKE) all
 	@$(UNITTEST) tests/kernel $(if $(CASES),-k $(CASES))
+
+# One build serves the tests under ASan and UBSan, and the fuzzers.
+SANITIZED = BUILD=build-sanitized CMAKE_FLAGS="-DUNSPOOL_TESTS=ON -DCMAKE_C_COMPILER=clang \
+    -DUNSPOOL_SANITIZE=address,undefined,fuzzer-no-link $(CMAKE_FLAGS)"
+
+test-sanitized:
+	@scripts/install-packages sanitizers
+	@$(MAKE) test $(SANITIZED)
+
+# FUZZ names the targets, and each runs for FUZZ_SECONDS; 0 is a short run that is always the same.
+FUZZ_SECONDS ?= 300
+fuzz:
+	@scripts/install-packages build test sanitizers
+	@$(MAKE) all $(SANITIZED) TARGETS="--target unspool $(if $(FUZZ),$(addprefix fuzz_,$(FUZZ)),fuzzers)"
+	@tests/fuzz/run.py --build build-sanitized --seconds $(FUZZ_SECONDS) $(FUZZ)
 
 lint:
 	@scripts/install-packages build test lint

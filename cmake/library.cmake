@@ -10,8 +10,10 @@ target_sources(unspool_core PRIVATE $<TARGET_OBJECTS:unspool_api>)
 set(version_script ${PROJECT_SOURCE_DIR}/abi/libunspool.map)
 add_library(unspool_shared SHARED $<TARGET_OBJECTS:unspool_api>)
 target_link_libraries(unspool_shared PRIVATE unspool_core)
-target_link_options(unspool_shared PRIVATE LINKER:--version-script=${version_script},--no-undefined-version,--as-needed
-                    $<$<NOT:$<BOOL:${UNSPOOL_SANITIZE}>>:LINKER:--no-undefined>)
+target_link_options(unspool_shared PRIVATE LINKER:--version-script=${version_script},--no-undefined-version,--as-needed)
+if(NOT UNSPOOL_SANITIZE)
+    target_link_options(unspool_shared PRIVATE LINKER:--no-undefined)
+endif()
 # The ABI only ever grows, so the 1 does not follow the project's version.
 set_target_properties(unspool_shared PROPERTIES OUTPUT_NAME unspool EXPORT_NAME unspool SOVERSION 1
                       VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${version_script})

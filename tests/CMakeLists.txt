@@ -10,6 +10,7 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC unspool_core test_dependencies)
 
 add_subdirectory(tools)
+add_subdirectory(fuzz)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
