@@ -18,11 +18,13 @@ void error_set(struct error *error, const char *format, ...)
     va_start(arguments, format);
     format_with_cause(error, NULL, format, arguments);
     va_end(arguments);
+    error->number = strcmp(error->message, "out of memory") == 0 ? ENOMEM : 0;
 }
 
 void error_set_errno(struct error *error, const char *format, ...)
 {
     char text[128];
+    error->number = errno;
     va_list arguments;
     va_start(arguments, format);
     format_with_cause(error, strerror_r(errno, text, sizeof text), format, arguments);

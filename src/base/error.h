@@ -5,6 +5,7 @@
 
 struct error {
     char message[1024];
+    int number; /* the errno behind it, or 0 */
 };
 
 PRINTF_LIKE(2) void error_set(struct error *error, const char *format, ...);

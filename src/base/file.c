@@ -40,7 +40,7 @@ static struct file *make_file(const char *path, bool (*open_it)(struct file *, s
     struct file *file = malloc(sizeof *file);
     if (file)
         *file = (struct file){.path = strdup(path), .descriptor = -1};
-    if (file && file->path ? open_it(file, error) : FAIL_MEMORY(error))
+    if (file && file->path ? !open_it || open_it(file, error) : FAIL_MEMORY(error))
         return file;
     file_close(file);
     return NULL;
@@ -54,6 +54,16 @@ struct file *file_open(const char *path, struct error *error)
 struct file *file_temporary(const char *name, struct error *error)
 {
     return make_file(name, open_temporary, error);
+}
+
+struct file *file_in_memory(const char *name, const void *bytes, size_t size, struct error *error)
+{
+    struct file *file = make_file(name, NULL, error);
+    if (file) {
+        file->memory = bytes;
+        file->size = size;
+    }
+    return file;
 }
 
 bool file_append(struct file *file, const void *bytes, size_t size, struct error *error)
@@ -73,8 +83,19 @@ void file_close(struct file *file)
     free(file);
 }
 
+static bool read_memory(const struct file *file, uint64_t offset, void *bytes, size_t size,
+                        struct error *error)
+{
+    if (offset > file->size || size > file->size - offset)
+        return FAIL(error, "%s: the data ends at offset %#" PRIx64, file->path, file->size);
+    memcpy(bytes, file->memory + offset, size);
+    return true;
+}
+
 bool file_read(const struct file *file, uint64_t offset, void *bytes, size_t size, struct error *error)
 {
+    if (file->descriptor < 0 && size)
+        return read_memory(file, offset, bytes, size, error);
     for (size_t done = 0; done < size;) {
         ssize_t count = pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
         if (count == 0)

@@ -7,8 +7,9 @@
 
 struct file {
     char *path;
-    int descriptor;
+    int descriptor; /* -1 if it is in memory */
     uint64_t size;
+    const uint8_t *memory;
 };
 
 /* Opens a regular file. Anything else, such as a FIFO that would block for ever, is refused. */
@@ -17,6 +18,9 @@ struct file *file_open(const char *path, struct error *error);
 /* An empty file in TMPDIR that vanishes when closed. `name` stands for it in messages. */
 struct file *file_temporary(const char *name, struct error *error);
 bool file_append(struct file *file, const void *bytes, size_t size, struct error *error);
+
+/* Bytes that stay the caller's, to be read like a file. */
+struct file *file_in_memory(const char *name, const void *bytes, size_t size, struct error *error);
 
 void file_close(struct file *file);
 

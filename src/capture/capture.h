@@ -13,6 +13,15 @@ struct text_list {
 
 enum raw_protocol { RAW_NONE, RAW_PT, RAW_ETM3, RAW_PTM, RAW_ETM4, RAW_ETE };
 
+/* Code from a file or from memory. An ELF file with no address lies at its own. */
+struct code_piece {
+    const char *name;  /* the file's path, unless there are bytes */
+    const void *bytes; /* which are copied */
+    size_t size;
+    uint64_t address;
+    bool is_bare; /* the bytes are no ELF file, even if they begin like one */
+};
+
 struct capture_options {
     enum raw_protocol raw;
     bool is_framed;
@@ -22,6 +31,8 @@ struct capture_options {
     struct text_list images;    /* FILE[@ADDRESS] */
     struct text_list binaries;  /* folders */
     const char *vmlinux, *kallsyms;
+    const struct code_piece *pieces; /* over the images */
+    size_t piece_count;
 };
 
 /* Something that the capture says of itself, for people. */
@@ -51,6 +62,10 @@ struct capture {
 };
 
 struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error);
+
+/* The bytes must outlive the capture. A bare dump may have none: it then stands for its code and source. */
+struct capture *capture_open_memory(const void *bytes, size_t size, const struct capture_options *options,
+                                    struct error *error);
 void capture_close(struct capture *capture);
 
 static inline void capture_close_at(struct capture **capture)

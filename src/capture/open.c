@@ -24,6 +24,30 @@ static bool add_given_image(struct capture *capture, const char *given, struct e
     return image && space_map_file(&capture->given_code, image, has_address ? &address : NULL, error);
 }
 
+static struct image *image_of_bytes(struct images *images, const struct code_piece *piece,
+                                    struct error *error)
+{
+    uint8_t *blank = NULL;
+    struct image *image = images_add(images, piece->name, &(struct build_id){0}, error);
+    struct binary *binary = !image           ? NULL
+                            : piece->is_bare ? binary_blank(piece->name, piece->size, &blank, error)
+                                             : binary_copy(piece->name, piece->bytes, piece->size, error);
+    if (!binary)
+        return NULL;
+    if (blank)
+        memcpy(blank, piece->bytes, piece->size);
+    image_set_binary(image, binary, NULL);
+    return image;
+}
+
+static bool add_piece(struct capture *capture, const struct code_piece *piece, struct error *error)
+{
+    struct image *image = piece->bytes ? image_of_bytes(&capture->images, piece, error)
+                                       : images_intern_local(&capture->images, piece->name, error);
+    bool stays = image && !piece->address && image_binary(image) && image->binary->elf;
+    return image && space_map_file(&capture->given_code, image, stays ? NULL : &piece->address, error);
+}
+
 static bool add_given_code(struct capture *capture, const struct capture_options *options,
                            struct error *error)
 {
@@ -32,6 +56,9 @@ static bool add_given_code(struct capture *capture, const struct capture_options
             return false;
     for (size_t i = 0; i < options->images.count; i++)
         if (!add_given_image(capture, options->images.items[i], error))
+            return false;
+    for (size_t i = 0; i < options->piece_count; i++)
+        if (!add_piece(capture, &options->pieces[i], error))
             return false;
     return true;
 }
@@ -103,12 +130,12 @@ static bool add_unmoved_kernel(struct capture *capture, const char *vmlinux, str
            space_overlay(&capture->given_code, &images, error);
 }
 
-static bool load_file(struct capture *capture, const char *path, const char *kcore_folder,
-                      const struct capture_options *options, struct error *error)
+/* `path` is NULL for memory. */
+static bool load_content(struct capture *capture, const struct file *file, const char *path,
+                         const char *kcore_folder, const struct capture_options *options, struct error *error)
 {
-    const struct file *file = unpack_input(capture, path, error);
     AUTO(buffer_free) struct buffer start = {0};
-    if (!file || !file_read_into(file, 0, MIN(file->size, SNIFF_SIZE), &start, error))
+    if (!file || (file->size && !file_read_into(file, 0, MIN(file->size, SNIFF_SIZE), &start, error)))
         return false;
     bool is_perf = starts_with(&start, PERF_FILE_MAGIC);
     if (is_perf && options->raw)
@@ -117,11 +144,25 @@ static bool load_file(struct capture *capture, const char *path, const char *kco
         return perf_load(capture, file, kcore_folder, options, error);
     if (!add_unmoved_kernel(capture, options->vmlinux, error))
         return false;
-    if (options->raw && file->size)
+    if (options->raw && (file->size || !path))
         return raw_load(capture, file, options, error);
-    if (is_snapshot_ini(path))
+    if (path && is_snapshot_ini(path))
         return snapshot_load(capture, path, error);
     return FAIL(error, "%s is no capture: it is %s", capture->path, describe_other(&start));
+}
+
+static bool load_file(struct capture *capture, const char *path, const char *kcore_folder,
+                      const struct capture_options *options, struct error *error)
+{
+    return load_content(capture, unpack_input(capture, path, error), path, kcore_folder, options, error);
+}
+
+static bool load_memory(struct capture *capture, const void *bytes, size_t size,
+                        const struct capture_options *options, struct error *error)
+{
+    const struct file *file =
+        capture_adopt_file(capture, file_in_memory(capture->path, bytes, size, error), error);
+    return load_content(capture, unpack_file(capture, file, error), NULL, NULL, options, error);
 }
 
 static bool load_folder(struct capture *capture, const struct capture_options *options, struct error *error)
@@ -154,19 +195,37 @@ static bool load(struct capture *capture, const char *path, const struct capture
                      error);
 }
 
-struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error)
+static struct capture *begin(const char *name, const struct capture_options *options, struct error *error)
 {
     struct capture *capture = calloc(1, sizeof *capture);
-    if (!capture) {
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    capture->path = capture_text(capture, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
-    if (add_given_code(capture, options, error) && load(capture, path, options, error) &&
-        sideband_finish(&capture->sideband, &capture->given_code, error) && jit_load_names(capture, error)) {
+    if (capture)
+        capture->path = capture_text(capture, "%s", name);
+    if (capture ? add_given_code(capture, options, error) : FAIL_MEMORY(error))
+        return capture;
+    capture_close(capture);
+    return NULL;
+}
+
+static struct capture *finish(struct capture *capture, bool is_loaded, struct error *error)
+{
+    if (is_loaded && sideband_finish(&capture->sideband, &capture->given_code, error) &&
+        jit_load_names(capture, error)) {
         capture_warn_of_doubts(capture);
         return capture;
     }
     capture_close(capture);
     return NULL;
+}
+
+struct capture *capture_open(const char *path, const struct capture_options *options, struct error *error)
+{
+    struct capture *capture = begin(strcmp(path, "-") == 0 ? "standard input" : path, options, error);
+    return finish(capture, capture && load(capture, path, options, error), error);
+}
+
+struct capture *capture_open_memory(const void *bytes, size_t size, const struct capture_options *options,
+                                    struct error *error)
+{
+    struct capture *capture = begin("the buffer", options, error);
+    return finish(capture, capture && load_memory(capture, bytes, size, options, error), error);
 }

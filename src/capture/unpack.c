@@ -103,7 +103,7 @@ bool unpack_range(struct capture *capture, enum packing packing, const struct fi
 {
     AUTO(buffer_free) struct buffer chunk = {0};
     struct unpacker *unpacker = unpacker_new(packing, error);
-    struct error damage = {""};
+    struct error damage = {0};
     bool ok = unpacker != NULL;
     for (uint64_t done = 0; ok && !damage.message[0] && done < size; done += STEP_SIZE) {
         chunk.size = 0;
@@ -164,8 +164,12 @@ static struct file *open_input(struct capture *capture, const char *path, struct
 
 const struct file *unpack_input(struct capture *capture, const char *path, struct error *error)
 {
+    return unpack_file(capture, open_input(capture, path, error), error);
+}
+
+const struct file *unpack_file(struct capture *capture, const struct file *file, struct error *error)
+{
     uint8_t start[PACKING_MAGIC_SIZE] = {0};
-    const struct file *file = open_input(capture, path, error);
     if (!file || !file_read(file, 0, start, MIN(sizeof start, file->size), error))
         return NULL;
     if (packing_of(start) == PACKING_NONE)

@@ -26,3 +26,6 @@ bool unpack_range(struct capture *capture, enum packing packing, const struct fi
 
 /* A file, a pipe, or "-" for standard input, as a plain file that the capture owns. */
 const struct file *unpack_input(struct capture *capture, const char *path, struct error *error);
+
+/* The file itself, or a plain copy if it is compressed. NULL passes through. */
+const struct file *unpack_file(struct capture *capture, const struct file *file, struct error *error);

@@ -105,7 +105,7 @@ static int run_without_command(int argc, char **argv, struct error *error)
 
 int main(int argc, char **argv)
 {
-    struct error error = {""};
+    struct error error = {0};
     const struct command *command = argc > 1 ? command_named(argv[1]) : NULL;
     int status = command ? run(command, argc - 2, argv + 2, &error) : run_without_command(argc, argv, &error);
     if (status != STATUS_OK && error.message[0]) {

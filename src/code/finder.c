@@ -277,7 +277,7 @@ static struct binary *find_companion(struct finder *finder, const struct binary 
 {
     if (!binary->build_id.size || has_wanted(binary))
         return NULL;
-    struct error ignored = {""};
+    struct error ignored = {0};
     struct search search = {.build_id = &binary->build_id, .has_wanted = has_wanted, .error = &ignored};
     try_build_id_links(&search, "/usr/lib/debug", "");
     try_build_id_links(&search, getenv("HOME"), "/.debug");

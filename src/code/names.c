@@ -1,7 +1,5 @@
 #include "code/names.h"
 
-#include <libiberty/demangle.h>
-
 bool names_add(struct names *names, uint64_t offset, uint64_t size, const char *text, size_t length)
 {
     struct name name = {offset, size, names->text.size};
@@ -21,8 +19,7 @@ void names_to_symbols(const struct names *names, const struct binary *binary, st
         if (binary->segments.count && !binary_address_of(binary, name->offset, &symbol.start))
             continue;
         symbol.end = symbol.start + MIN(name->size, ~symbol.start);
-        AUTO_FREE char *readable =
-            strncmp(text, "_Z", 2) == 0 ? cplus_demangle(text, DMGL_ANSI | DMGL_AUTO) : NULL;
+        AUTO_FREE char *readable = symbol_demangle(text);
         text = readable ? readable : text;
         buffer_add(&symbols->names, text, strlen(text) + 1);
         if (symbols->names.failed || !VEC_PUSH(&symbols->sorted, symbol))

@@ -8,15 +8,22 @@
 
 enum { RANK_UNSIZED = 1 << 16 };
 
+/* cplus_demangle would choose between the two, but brings in code that prints and exits. */
+char *symbol_demangle(const char *name)
+{
+    if (name[0] != '_' || (name[1] != 'Z' && name[1] != 'R'))
+        return NULL;
+    char *rust = rust_demangle(name, DMGL_ANSI);
+    return rust ? rust : cplus_demangle_v3(name, DMGL_ANSI);
+}
+
 static void add_symbol(struct symbols *symbols, struct symbol symbol, const char *name, const char *suffix)
 {
     symbol.name_at = symbols->names.size;
     AUTO_FREE char *plain = strndup(name, strcspn(name, "@"));
     if (!plain)
         return;
-    AUTO_FREE char *readable = plain[0] == '_' && (plain[1] == 'Z' || plain[1] == 'R')
-                                   ? cplus_demangle(plain, DMGL_ANSI | DMGL_AUTO)
-                                   : NULL;
+    AUTO_FREE char *readable = symbol_demangle(plain);
     buffer_add_text(&symbols->names, readable ? readable : plain);
     buffer_add(&symbols->names, suffix, strlen(suffix) + 1);
     if (!symbols->names.failed)

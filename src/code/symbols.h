@@ -34,6 +34,9 @@ void symbols_load_with_aliases(struct symbols *symbols, const struct binary *bin
                                const struct binary *debug);
 void symbols_free(struct symbols *symbols);
 
+/* A C++ or Rust name as the table would have it, to be freed; NULL for any other. */
+char *symbol_demangle(const char *name);
+
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t address);
 
 static inline const char *symbols_name(const struct symbols *symbols, const struct symbol *symbol)

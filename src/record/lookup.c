@@ -4,8 +4,6 @@
 #include "code/finder.h"
 #include "pmu/system.h"
 
-#include <libiberty/demangle.h>
-
 bool lookup_open_file(struct lookup *lookup, const char *path, struct error *error)
 {
     *lookup = (struct lookup){.binary = binary_open(path, error)};
@@ -81,7 +79,7 @@ static uint64_t place_of(const struct lookup *lookup, uint64_t address)
 
 size_t lookup_count(const struct lookup *lookup, const char *name, size_t place, struct code_extent *extent)
 {
-    AUTO_FREE char *readable = cplus_demangle(name, DMGL_ANSI | DMGL_AUTO);
+    AUTO_FREE char *readable = symbol_demangle(name);
     const struct symbol *last = NULL;
     size_t count = 0;
     VEC_EACH (symbol, &lookup->symbols.sorted) {
