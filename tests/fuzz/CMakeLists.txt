@@ -1,5 +1,14 @@
 # Each fuzz_*.c is a libFuzzer target. A build that is not instrumented for libFuzzer knows them only for the linter.
 
+# Tracing comparisons helps to find magic numbers in files. In loops over trace it only halves the speed, of the
+# tests too.
+if(UNSPOOL_SANITIZE MATCHES fuzzer)
+    set(hot_sources ${library_sources})
+    list(FILTER hot_sources EXCLUDE REGEX "/src/(capture|code|pmu|record)/[^/]*$")
+    set_property(SOURCE ${hot_sources} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS
+                 -fno-sanitize-coverage=trace-cmp,stack-depth)
+endif()
+
 file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz_*.c)
 file(GLOB fuzz_support CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM fuzz_support ${fuzz_targets})

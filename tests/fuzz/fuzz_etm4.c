@@ -1,8 +1,8 @@
 /* ETMv4 and ETE, bare or in frames, with any registers and any code: see traces.h. */
 #include "traces.h"
 
-void fuzz_one(struct cursor bytes)
+void fuzz_one(struct cursor input)
 {
-    struct trace_input input = trace_input_read(bytes);
-    check_arm_trace(&input, ETM_V4, ETM_ETE);
+    struct trace_input trace = trace_input_read(input);
+    check_arm_trace(&trace, ETM_V4, ETM_ETE);
 }

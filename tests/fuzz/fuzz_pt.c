@@ -1,10 +1,10 @@
 /* Intel PT, with any configuration and any code: see traces.h. */
 #include "traces.h"
 
-void fuzz_one(struct cursor bytes)
+void fuzz_one(struct cursor input)
 {
-    struct trace_input input = trace_input_read(bytes);
-    struct cursor *given = &input.config;
+    struct trace_input trace = trace_input_read(input);
+    struct cursor *given = &trace.config;
     struct pt_config config = {0};
     config.errata = cursor_u8(given);
     config.no_return_compression = cursor_u8(given) & 1;
@@ -21,5 +21,5 @@ void fuzz_one(struct cursor bytes)
         filter->first = cursor_u64(given);
         filter->last = cursor_u64(given);
     }
-    check_pt_trace(&input, &config);
+    check_pt_trace(&trace, &config);
 }

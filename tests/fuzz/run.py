@@ -24,8 +24,10 @@ HERE = Path(__file__).resolve().parent
 TARGETS = sorted(path.stem[len("fuzz_"):] for path in HERE.glob("fuzz_*.c"))
 LIMITS = ["-timeout=25", "-rss_limit_mb=2048", "-malloc_limit_mb=1024"]
 # Stack traces of every allocation, and a large quarantine, would take most of the time.
-SANITIZER_OPTIONS = {"ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=32:allocator_release_to_os_interval_ms=-1",
-                     "UBSAN_OPTIONS": "print_stacktrace=1"}
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=32:allocator_release_to_os_interval_ms=-1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
 
 
 def write_seeds(module, folder):

@@ -5,7 +5,7 @@ from packet_words import Pt
 
 MAX_SIZE = traces.MAX_SIZE
 SHORT_RUNS = 1500
-WORDS = [Pt({}).encode([word]) for word in ("psb", "psbend", "mode64", "ovf", "sync:0x1000", "tip:0x1000", "fup:0x1000")]
+WORDS = [Pt({}).encode([word]) for word in "psb psbend mode64 ovf sync:0x1000 tip:0x1000 fup:0x1000".split()]
 
 
 def config(errata=0, noretcomp=False, filters=b""):
