@@ -3,6 +3,8 @@
 #include "coresight/etm3_scan.h"
 #include "coresight/frontends.h"
 
+static const struct sync_pattern async = {etm3_async, ETM3_ASYNC_SIZE};
+
 enum phase { SEEKING_ASYNC, SEEKING_ISYNC, DECODING };
 
 struct etm3_state {
@@ -173,8 +175,7 @@ static void lose_sync(struct parser *parser, const struct etm3_packet *packet)
     steps_gap(parser->steps, packet->kind == ETM3_CUT ? GAP_CUT_PACKET : GAP_BAD_PACKET);
     memset(parser->state, 0, sizeof *parser->state);
     parser->state->search.is_reported = true;
-    if (packet->kind == ETM3_BAD)
-        parser->window->at -= packet->size - 1;
+    window_leave_damage(parser->window, parser->window->at - packet->size, packet->kind == ETM3_CUT, async);
 }
 
 static bool on_other(struct parser *parser, const struct etm3_packet *packet)
@@ -209,10 +210,35 @@ static bool on_other(struct parser *parser, const struct etm3_packet *packet)
 static bool find_sync(struct etm3_state *state, const struct parse_request *request, struct window *window,
                       struct steps *steps)
 {
-    if (state->phase == SEEKING_ASYNC &&
-        sync_search_find(&state->search, request, window, etm3_async, ETM3_ASYNC_SIZE, steps))
+    if (state->phase == SEEKING_ASYNC && sync_search_find(&state->search, request, window, async, steps))
         state->phase = SEEKING_ISYNC;
     return state->phase != SEEKING_ASYNC;
+}
+
+/* Whether the packet at the window's place runs into an A-sync that an I-sync follows. */
+static bool hides_sync(const struct window *window, size_t size)
+{
+    enum { ISYNC = 0x08, ISYNC_WITH_CYCLES = 0x70 };
+    const uint8_t *packet = window->bytes + window->at;
+    size_t left = window->size - window->at;
+    for (size_t at = 1; at < size && at + ETM3_ASYNC_SIZE < left; at++) {
+        uint8_t next = packet[at + ETM3_ASYNC_SIZE];
+        if ((next == ISYNC || next == ISYNC_WITH_CYCLES) &&
+            memcmp(packet + at, etm3_async, ETM3_ASYNC_SIZE) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Moves past the packet. A long one could swallow all the zeros of an A-sync, and leave nothing that is bad.
+ */
+static inline void take_packet(struct etm3_state *state, const struct etm_config *config,
+                               struct window *window, struct etm3_packet *packet)
+{
+    etm3_read_packet(&state->context, config, window->bytes + window->at, window->size - window->at, packet);
+    if (packet->size >= ETM3_ASYNC_SIZE && window->bytes[window->at] && hides_sync(window, packet->size))
+        packet->kind = ETM3_BAD;
+    window->at += packet->size;
 }
 
 static bool can_scan(const struct parser *parser)
@@ -233,15 +259,13 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
                 break;
         }
         struct etm3_packet packet;
-        etm3_read_packet(&state->context, parser.config, window->bytes + window->at,
-                         window->size - window->at, &packet);
         steps->offset = (uint32_t)window->at;
-        window->at += packet.size;
+        take_packet(state, parser.config, window, &packet);
         if (packet.kind == ETM3_ATOMS)
             add_atoms(steps, parser.config, packet.atoms);
         else if (packet.kind == ETM3_BRANCH)
             on_branch(&parser, &packet);
-        else if (on_other(&parser, &packet) && window->at >= request->seam_from)
+        else if (on_other(&parser, &packet) && window_can_stop(window, request, async))
             return true;
     }
     return false;
@@ -254,13 +278,13 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
     if (!find_sync(state, request, window, NULL) || window->at >= window->limit)
         return false;
     struct etm3_packet packet;
-    etm3_read_packet(&state->context, request->config, window->bytes + window->at, window->size - window->at,
-                     &packet);
     text->at = window->at;
+    take_packet(state, request->config, window, &packet);
     text->kind = etm3_kind_name(packet.kind);
     etm3_describe_payload(&packet, &state->context, &text->payload);
-    state->phase = packet.kind == ETM3_BAD ? SEEKING_ASYNC : DECODING;
-    window->at += packet.kind == ETM3_BAD ? 1 : packet.size;
+    state->phase = packet.kind > ETM3_CUT ? DECODING : SEEKING_ASYNC;
+    if (state->phase == SEEKING_ASYNC)
+        window_leave_damage(window, text->at, packet.kind == ETM3_CUT, async);
     return true;
 }
 

@@ -2,6 +2,8 @@
 #include "coresight/etm4_scan.h"
 #include "coresight/frontends.h"
 
+static const struct sync_pattern async = {etm4_async, ETM4_ASYNC_SIZE};
+
 enum phase { SEEKING_ASYNC, SEEKING_TRACE_INFO, DECODING };
 
 struct etm4_state {
@@ -95,10 +97,13 @@ static void lose(struct parser *parser, enum gap_cause cause)
 
 static void on_trace_info(struct parser *parser, const struct etm4_packet *packet)
 {
-    if (parser->state->phase == SEEKING_TRACE_INFO && parser->speculates)
-        for (uint32_t i = 0; i < packet->speculation_depth && !parser->is_damaged; i++)
-            add(parser, (struct element){.kind = ELEMENT_UNSEEN});
-    parser->state->phase = DECODING;
+    struct etm4_state *state = parser->state;
+    /* Otherwise elements that damage added or took away would shift every later commit. */
+    if (parser->speculates && state->phase == DECODING && state->queue.depth != packet->speculation_depth)
+        lose(parser, GAP_BAD_PACKET);
+    while (parser->speculates && state->queue.depth < packet->speculation_depth && !parser->is_damaged)
+        add(parser, (struct element){.kind = ELEMENT_UNSEEN});
+    state->phase = DECODING;
     add(parser, (struct element){.kind = ELEMENT_TRACE_INFO});
 }
 
@@ -166,17 +171,32 @@ static void resolve_speculation(struct parser *parser, const struct etm4_packet 
         !speculation_cancel(queue, packet->cancel) || (packet->mispredicts && !speculation_mispredict(queue));
 }
 
+/* Whether it cannot come between an exception or Q element and the address of that. */
+static bool breaks_element(const struct etm4_state *state, const struct etm4_packet *packet)
+{
+    return packet->atoms.count || packet->kind == ETM4_EXCEPTION || packet->kind == ETM4_Q ||
+           (packet->kind == ETM4_ASYNC && state->unfinished.kind == ELEMENT_EXCEPTION);
+}
+
 static void on_packet(struct parser *parser, const struct etm4_packet *packet)
 {
     struct etm4_state *state = parser->state;
-    bool needs_address = packet->atoms.count || packet->kind == ETM4_EXCEPTION || packet->kind == ETM4_Q;
-    parser->is_damaged = packet->kind <= ETM4_CUT || (state->has_unfinished && needs_address) ||
+    parser->is_damaged = packet->kind <= ETM4_CUT ||
+                         (state->has_unfinished && breaks_element(state, packet)) ||
                          (!parser->speculates && (packet->cancel || packet->mispredicts));
     if (parser->is_damaged || (state->phase != DECODING && packet->kind != ETM4_TRACE_INFO))
         return;
     add_elements(parser, packet);
     if (parser->speculates)
         resolve_speculation(parser, packet);
+}
+
+static void lose_sync(struct parser *parser, struct window *window, bool is_cut)
+{
+    lose(parser, is_cut ? GAP_CUT_PACKET : GAP_BAD_PACKET);
+    window_leave_damage(window, window->at, is_cut, async);
+    parser->state->phase = SEEKING_ASYNC;
+    parser->state->search.is_reported = true;
 }
 
 static bool fits_step(uint64_t address)
@@ -201,7 +221,7 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
     struct parser parser = {state, request, config, steps, .speculates = config->registers[TRCIDR8] != 0};
     while (window->at < window->limit && !steps_are_full(steps)) {
         if (state->phase == SEEKING_ASYNC) {
-            if (!sync_search_find(&state->search, request, window, etm4_async, ETM4_ASYNC_SIZE, steps))
+            if (!sync_search_find(&state->search, request, window, async, steps))
                 continue;
             state->phase = SEEKING_TRACE_INFO;
         }
@@ -216,15 +236,13 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
                          &packet);
         steps->offset = (uint32_t)window->at;
         on_packet(&parser, &packet);
-        window->at += parser.is_damaged && packet.kind != ETM4_CUT ? 1 : packet.size;
-        if (parser.is_damaged) {
-            lose(&parser, packet.kind == ETM4_CUT ? GAP_CUT_PACKET : GAP_BAD_PACKET);
-            state->phase = SEEKING_ASYNC;
-            state->search.is_reported = true;
-        }
+        if (parser.is_damaged)
+            lose_sync(&parser, window, packet.kind == ETM4_CUT);
+        else
+            window->at += packet.size;
         bool is_at_seam = state->flow.is_at_seam;
         state->flow.is_at_seam = false;
-        if (is_at_seam && window->at >= request->seam_from)
+        if (is_at_seam && window_can_stop(window, request, async))
             return true;
     }
     return false;
@@ -234,8 +252,7 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
                      struct packet_text *text)
 {
     struct etm4_state *state = state_bytes;
-    if (state->phase == SEEKING_ASYNC &&
-        sync_search_find(&state->search, request, window, etm4_async, ETM4_ASYNC_SIZE, NULL))
+    if (state->phase == SEEKING_ASYNC && sync_search_find(&state->search, request, window, async, NULL))
         state->phase = DECODING;
     if (window->at >= window->limit)
         return false;
@@ -245,8 +262,10 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
     text->at = window->at;
     text->kind = etm4_kind_name(packet.kind);
     etm4_describe_payload(&packet, &text->payload);
-    state->phase = packet.kind == ETM4_BAD ? SEEKING_ASYNC : DECODING;
-    window->at += packet.kind == ETM4_BAD ? 1 : packet.size;
+    window->at += packet.size;
+    state->phase = packet.kind > ETM4_CUT ? DECODING : SEEKING_ASYNC;
+    if (state->phase == SEEKING_ASYNC)
+        window_leave_damage(window, text->at, packet.kind == ETM4_CUT, async);
     return true;
 }
 

@@ -88,7 +88,7 @@ static void advance(struct frame_packer *packer, struct buffer *out)
     if (++packer->filled < FRAME_DATA_SIZE)
         return;
     buffer_add(out, packer->frame, FRAME_SIZE);
-    *packer = (struct frame_packer){.id = packer->id};
+    *packer = (struct frame_packer){.id = packer->id, .frames_since_id = packer->frames_since_id + 1};
 }
 
 static void pack_byte(struct frame_packer *packer, uint8_t byte, struct buffer *out)
@@ -109,16 +109,18 @@ static void change_id(struct frame_packer *packer, uint8_t id, struct buffer *ou
     }
     packer->frame[even] = (uint8_t)(id << 1 | 1);
     packer->id = id;
+    packer->frames_since_id = 0;
     advance(packer, out);
 }
 
 void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size,
                  struct buffer *out)
 {
-    if (size && packer->id != id)
-        change_id(packer, id, out);
-    for (size_t i = 0; i < size; i++)
+    for (size_t i = 0; i < size; i++) {
+        if (packer->id != id || packer->frames_since_id >= FRAMES_PER_ID)
+            change_id(packer, id, out);
         pack_byte(packer, data[i], out);
+    }
 }
 
 void frames_finish(struct frame_packer *packer, struct buffer *out)

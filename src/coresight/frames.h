@@ -27,10 +27,13 @@ static inline bool frame_is_barrier(const uint8_t frame[FRAME_SIZE])
     return load64(frame) == syncs && load64(frame + 8) == syncs;
 }
 
+/* As real formatters do, the packer repeats the ID, so that a reader can begin anywhere. */
+enum { FRAMES_PER_ID = 10 };
+
 /* Packs bytes of any number of sources into frames. A zeroed packer is ready. */
 struct frame_packer {
     uint8_t frame[FRAME_SIZE];
-    uint8_t filled, id;
+    uint8_t filled, id, frames_since_id;
 };
 
 void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, size_t size,

@@ -55,14 +55,15 @@ static size_t mark_of(const struct reader *reader, size_t index)
     return low;
 }
 
-/* Drops the bytes that have been used. */
+/* Drops the bytes that have been used, but for the history. */
 static void slide(struct reader *reader)
 {
     struct window *window = &reader->window;
-    size_t used = window->at, first_mark = used < window->size ? mark_of(reader, used) : reader->mark_count;
+    size_t used = window->at - MIN(window->at, WINDOW_HISTORY);
+    size_t first_mark = used < window->size ? mark_of(reader, used) : reader->mark_count;
     memmove(reader->bytes, reader->bytes + used, window->size - used);
     window->size -= used;
-    window->at = 0;
+    window->at -= used;
     reader->mark_count -= first_mark;
     for (size_t i = 0; i < reader->mark_count; i++) {
         reader->marks[i] = reader->marks[first_mark + i];
@@ -145,7 +146,7 @@ bool reader_fill(struct reader *reader, struct error *error)
     while (window->size < 2 * (size_t)WINDOW_LOOKAHEAD && reader->next < reader->end)
         if (!read_more(reader, error))
             return false;
-    window->at = MIN(reader->skip, window->size);
+    window->at = MIN(window->at + reader->skip, window->size);
     window->limit = reader->next == reader->end ? window->size : window->size - WINDOW_LOOKAHEAD;
     reader->skip = 0;
     return true;

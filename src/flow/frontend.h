@@ -8,6 +8,7 @@
 
 enum {
     WINDOW_LOOKAHEAD = 1024,
+    WINDOW_HISTORY = 16, /* bytes that are kept before the next one, back to where reading began */
     /* A front end's state is plain bytes with no pointers. It starts as zeros, and at a seam it must depend
      * on as little as possible of what came before: seams are compared with memcmp. */
     FRONTEND_STATE_SIZE = 8448,
@@ -55,6 +56,25 @@ struct frontend {
                      struct packet_text *text);
 };
 
+struct sync_pattern {
+    const uint8_t *bytes;
+    size_t size; /* at most WINDOW_HISTORY */
+};
+
+/* Where a pattern starts that holds the byte at `index`, or SIZE_MAX. */
+size_t sync_pattern_over(struct sync_pattern pattern, const struct window *window, size_t index);
+
+/* Moves on from a packet at `start` that is bad, or is cut and so reaches the end of the data. A damaged
+ * packet before it may have run into a sync pattern, so this can also move back. */
+void window_leave_damage(struct window *window, size_t start, bool is_cut, struct sync_pattern pattern);
+
+/* Whether a seam here is wanted. One inside a pattern is none, as decoding could not move back from it. */
+static inline bool window_can_stop(const struct window *window, const struct parse_request *request,
+                                   struct sync_pattern pattern)
+{
+    return window->at >= request->seam_from && sync_pattern_over(pattern, window, window->at) >= window->at;
+}
+
 struct sync_search {
     bool is_reported; /* the bytes being skipped already belong to a gap */
 };
@@ -62,4 +82,4 @@ struct sync_search {
 /* Moves to the next sync pattern and returns true, or to the window's limit. Skipping anything but padding is
  * a gap, which is added to `steps` if they are given. */
 bool sync_search_find(struct sync_search *search, const struct parse_request *request, struct window *window,
-                      const uint8_t *pattern, size_t length, struct steps *steps);
+                      struct sync_pattern pattern, struct steps *steps);

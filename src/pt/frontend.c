@@ -3,6 +3,8 @@
 #include "pt/clock.h"
 #include "pt/scan.h"
 
+static const struct sync_pattern psb = {pt_psb, PT_PSB_SIZE};
+
 /* What the next FUP or TIP means. */
 enum expectation {
     EXPECT_ANYTHING,
@@ -241,9 +243,11 @@ static void place_waiting_time(struct parser *parser, const struct pt_packet *pa
         release_time(parser);
 }
 
-static void lose_sync(struct parser *parser, enum gap_cause cause)
+static void lose_sync(struct parser *parser, const struct pt_packet *packet)
 {
-    steps_gap(parser->steps, cause);
+    bool is_cut = packet->kind == PT_CUT;
+    steps_gap(parser->steps, is_cut ? GAP_CUT_PACKET : GAP_BAD_PACKET);
+    window_leave_damage(parser->window, parser->window->at - packet->size, is_cut, psb);
     parser->state->synced = parser->state->in_status = false;
     parser->state->search.is_reported = true;
 }
@@ -255,10 +259,7 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
     bool is_flow = packet->kind >= PT_TNT8 && packet->kind <= PT_TIP_PGD;
     switch (is_flow && state->in_status ? PT_BAD : packet->kind) {
     case PT_BAD:
-        lose_sync(parser, GAP_BAD_PACKET);
-        parser->window->at -= packet->size - 1;
-        break;
-    case PT_CUT: lose_sync(parser, GAP_CUT_PACKET); break;
+    case PT_CUT: lose_sync(parser, packet); break;
     case PT_TNT8:
     case PT_TNT64:
         release_remark(parser);
@@ -302,12 +303,10 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
         state->expectation = EXPECT_PLACE;
 }
 
-static bool find_sync(struct parser *parser)
+static bool find_sync(struct pt_state *state, const struct parse_request *request, struct window *window,
+                      struct steps *steps)
 {
-    struct pt_state *state = parser->state;
-    struct window *window = parser->window;
-    state->synced =
-        sync_search_find(&state->search, parser->request, window, pt_psb, PT_PSB_SIZE, parser->steps);
+    state->synced = sync_search_find(&state->search, request, window, psb, steps);
     /* The packet before a PSB may end like one; the PSB is the last 16 bytes of the pattern. */
     const uint8_t *found = window->bytes + window->at;
     if (state->synced && window->at + PT_PSB_SIZE + 2 <= window->size &&
@@ -352,7 +351,7 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
     struct pt_state *state = state_bytes;
     struct parser parser = {state, request, request->config, window, steps, false};
     while (window->at < window->limit && !steps_are_full(steps) && !parser.ends_batch) {
-        if (!state->synced && !find_sync(&parser))
+        if (!state->synced && !find_sync(state, request, window, steps))
             continue;
         if (can_scan(&parser)) {
             scan(&parser);
@@ -387,8 +386,8 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
 {
     struct pt_state *state = state_bytes;
     const struct pt_config *config = request->config;
-    if (!state->synced)
-        state->synced = sync_search_find(&state->search, request, window, pt_psb, PT_PSB_SIZE, NULL);
+    while (window->at < window->limit && !state->synced)
+        find_sync(state, request, window, NULL);
     if (window->at >= window->limit)
         return false;
     struct pt_packet packet;
@@ -397,8 +396,10 @@ static bool describe(void *state_bytes, const struct parse_request *request, str
     text->at = window->at;
     text->kind = pt_kind_name(packet.kind);
     pt_describe_payload(&packet, &text->payload);
-    state->synced = packet.kind != PT_BAD;
-    window->at += state->synced ? packet.size : 1;
+    window->at += packet.size;
+    state->synced = packet.kind > PT_CUT;
+    if (!state->synced)
+        window_leave_damage(window, text->at, packet.kind == PT_CUT, psb);
     return true;
 }
 

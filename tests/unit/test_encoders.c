@@ -1,6 +1,7 @@
 /* What the emulated recorder never asks of the encoders: a kernel that is traced. The rest is checked against
  * libipt, OpenCSD and perf by the end-to-end tests. */
 #include "coresight/encoder.h"
+#include "coresight/frames.h"
 #include "pt/encoder.h"
 #include "support/test.h"
 
@@ -65,10 +66,31 @@ TEST(ptm_enters_and_leaves_the_kernel)
     encoder_free(encoder);
 }
 
+TEST(frames_can_be_read_from_anywhere)
+{
+    enum { ID = 0x10, SIZE = 1000 };
+    uint8_t data[SIZE], unpacked[SIZE + FRAME_SIZE];
+    for (size_t i = 0; i < SIZE; i++)
+        data[i] = (uint8_t)(hash_mix(i) >> 56);
+    AUTO(buffer_free) struct buffer frames = {0};
+    struct frame_packer packer = {0};
+    frames_pack(&packer, ID, data, SIZE, &frames);
+    frames_finish(&packer, &frames);
+    for (size_t first = 0; first < frames.size / FRAME_SIZE; first++) {
+        size_t size = 0;
+        uint8_t id = FRAME_NULL_ID;
+        for (size_t at = first * FRAME_SIZE; at < frames.size; at += FRAME_SIZE)
+            size += frame_unpack(frames.bytes + at, &id, ID, unpacked + size);
+        assert_in_range(SIZE - size, 0, round_up(first, FRAMES_PER_ID) * FRAME_DATA_SIZE);
+        assert_memory_equal(unpacked, data + SIZE - size, size);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(pt_enters_and_leaves_the_kernel),
                                        cmocka_unit_test(etm4_enters_and_leaves_the_kernel),
-                                       cmocka_unit_test(ptm_enters_and_leaves_the_kernel)};
+                                       cmocka_unit_test(ptm_enters_and_leaves_the_kernel),
+                                       cmocka_unit_test(frames_can_be_read_from_anywhere)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
