@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.21)
 project(unspool VERSION 0.1.0 LANGUAGES C)
 
 option(UNSPOOL_WERROR "Treat the compiler's warnings as errors" OFF)

@@ -2,9 +2,11 @@
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
+CTEST = ctest -j $(JOBS) --output-on-failure --timeout 600 $(CTEST_FLAGS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo bench test test-long test-viewers test-consumers test-fleet test-kernel test-sanitized fuzz lint format clean
+# No target is a file.
+.PHONY: $(shell sed -n 's/^\([a-z0-9-]*\):.*/\1/p' Makefile)
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -34,7 +36,22 @@ bench:
 test:
 	@scripts/install-packages build test
 	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)"
-	@ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --timeout 600
+	@$(CTEST) --test-dir $(BUILD)
+
+# For AArch64, against Debian's arm64 libraries, which are unpacked into the build folder.
+CROSS = $(BUILD)-aarch64
+aarch64:
+	@scripts/install-packages build test
+	@scripts/debian_tree.py $(CROSS)/debian arm64 qemu-user libcmocka-dev libopencsd-dev \
+	    $(filter %-dev,$(shell scripts/packages build))
+	@$(MAKE) all BUILD=$(CROSS) CMAKE_FLAGS="--toolchain cmake/toolchain-aarch64.cmake \
+	    -DSYSROOT=$(abspath $(CROSS))/debian/root $(CMAKE_FLAGS)"
+
+test-aarch64:
+	@scripts/install-packages build
+	@$(MAKE) all TARGETS="--target unspool_qemu"
+	@$(MAKE) aarch64 CMAKE_FLAGS="-DUNSPOOL_TESTS=ON -DHOST_PLUGIN=$(abspath $(BUILD))/unspool-qemu.so $(CMAKE_FLAGS)"
+	@$(CTEST) --test-dir $(CROSS)
 
 # Tests that need heavy programs: compilers' profile tools, and Spark.
 UNITTEST = env UNSPOOL_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e python3 -B -m unittest discover -v -s
@@ -65,7 +82,7 @@ test-viewers:
 # Boots guests under QEMU; see docs/hardware.md.
 test-kernel:
 	@scripts/install-packages build test kernel
-	@$(MAKE) all
+	@$(MAKE) all aarch64 TARGETS="--target unspool"
 	@$(UNITTEST) tests/kernel $(if $(CASES),-k $(CASES))
 
 # One build serves the tests under ASan and UBSan, and the fuzzers.

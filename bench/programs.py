@@ -3,12 +3,12 @@
 x86-64 and Arm programs alike are Debian's. Those that are foreign to this machine are unpacked from its apt
 mirror into the build folder, which leaves the system as it is."""
 import dataclasses
-import functools
 import json
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from debian_tree import Tree, own_architecture
 from measure import ROOT, Bench, Command, timed
 
 WORKLOADS = ["python", "sqlite", "gzip", "cc1"]
@@ -35,32 +35,12 @@ class Capture:
     recording_peak_bytes: int
 
 
-@functools.cache
-def own_architecture() -> str:
-    return timed(["dpkg", "--print-architecture"]).output.strip()
-
-
-def unpack(architecture: str, root: Path) -> None:
-    state = root.with_name(f"apt-{architecture}")
-    for folder in ("lists/partial", "archives/partial"):
-        (state / folder).mkdir(parents=True, exist_ok=True)
-    (state / "status").touch()
-    apt = ["apt-get", "-qq", f"-oDir::State={state}", f"-oDir::State::status={state}/status", f"-oDir::Cache={state}",
-           f"-oAPT::Architecture={architecture}", f"-oAPT::Architectures={architecture}", "-oDebug::NoLocking=1"]
-    timed([*apt, "update"])
-    timed([*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES])
-    for package in state.glob("archives/*.deb"):
-        timed(["dpkg-deb", "--extract", package, state / "tree"])
-    (state / "tree").rename(root)
-
-
 def root_of(bench: Bench, architecture: str) -> Path:
     if architecture == own_architecture():
         return Path("/")
-    root = bench.folder / architecture
-    if not root.exists():
-        unpack(architecture, root)
-    return root
+    tree = Tree(bench.folder / f"debian-{architecture}", architecture)
+    tree.add_with_dependencies(*PACKAGES)
+    return tree.root
 
 
 def command_of(bench: Bench, workload: str, root: Path) -> Command:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 sys.dont_write_bytecode = True
+sys.path.append(str(Path(__file__).resolve().parent.parent / "scripts"))
 
 from measure import ROOT, Bench
 from programs import PROTOCOLS, WORKLOADS

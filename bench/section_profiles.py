@@ -1,8 +1,9 @@
 """`profile --format counts` beside `stats`, and many small captures beside one."""
 from pathlib import Path
 
+from debian_tree import own_architecture
 from measure import ROOT, Bench, Table, timed
-from programs import PROTOCOLS, captures, own_architecture
+from programs import PROTOCOLS, captures
 
 SMALL_CAPTURES = 1000
 

@@ -9,8 +9,20 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC unspool_core test_dependencies)
 
+# Further arguments go into its environment.
+function(add_end_to_end_test source)
+    get_filename_component(name ${source} NAME_WE)
+    get_filename_component(folder ${source} DIRECTORY)
+    add_test(NAME e2e/${name} COMMAND ${PYTHON} -B -m unittest -v ${name} WORKING_DIRECTORY ${folder})
+    set(environment UNSPOOL_BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/e2e ${ARGN})
+    set_tests_properties(e2e/${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_REGULAR_EXPRESSION "Ran 0 tests")
+endfunction()
+
 add_subdirectory(tools)
 add_subdirectory(fuzz)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+    add_subdirectory(emulated)
+endif()
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
@@ -22,11 +34,7 @@ endforeach()
 
 file(GLOB end_to_end_tests CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(source ${end_to_end_tests})
-    get_filename_component(name ${source} NAME_WE)
-    add_test(NAME e2e/${name} COMMAND ${PYTHON} -B -m unittest -v ${name}
-             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
-    set_tests_properties(e2e/${name} PROPERTIES ENVIRONMENT UNSPOOL_BUILD=${CMAKE_BINARY_DIR}
-                         SKIP_REGULAR_EXPRESSION "Ran 0 tests")
+    add_end_to_end_test(${source})
 endforeach()
 
 # The guests build their own. This one is for the linter.

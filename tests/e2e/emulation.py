@@ -13,10 +13,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, ROOT, run, unspool
+from harness import MACHINE, ROOT, RUNNABLE, run, unspool
 
 PROGRAMS = ROOT / "tests/programs"
-REFERENCE = BUILD / "reference"
+REFERENCE = RUNNABLE / "reference"
 GAP = "gap"
 
 COMPILERS = {
@@ -82,6 +82,11 @@ class Recording:
 
     def decoded(self, *options):
         return parse_listing(self.listing(*options), lambda line: line.startswith("# gap"))
+
+    @property
+    def has_reference(self):
+        """Debian has libipt only for x86."""
+        return MACHINE == "x86_64" or ": pt, " not in unspool("info", self.capture).stdout
 
     def by_reference(self):
         """libipt's or OpenCSD's flow. libipt is wrong where returns miss their calls, unless with noretcomp."""

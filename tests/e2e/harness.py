@@ -2,20 +2,34 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("UNSPOOL_BUILD", ROOT / "build"))
-UNSPOOL = BUILD / "unspool"
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
+sys.path.append(str(ROOT / "scripts"))
+
+# A cross-built program is run through a script, and so is the QEMU that it starts: see tests/emulated.
+IS_EMULATED = (BUILD / "emulated").is_dir()
+MACHINE = "aarch64" if IS_EMULATED else os.uname().machine
+RUNNABLE = BUILD / "emulated" if IS_EMULATED else BUILD
+EMULATOR = [RUNNABLE / "run"] if IS_EMULATED else []
+UNSPOOL = RUNNABLE / "unspool"
+if IS_EMULATED:
+    os.environ["PATH"] = f"{RUNNABLE / 'qemu'}:{os.environ['PATH']}"
 
 # No test may reach a server that it did not start.
 os.environ.pop("DEBUGINFOD_URLS", None)
 
 needs_shared = unittest.skipUnless(SHARED.is_dir(), "../shared is absent")
+
+
+def not_emulated(reason):
+    return unittest.skipIf(IS_EMULATED, f"under qemu-user, {reason}")
 
 
 def run(*command, status=0, **options):

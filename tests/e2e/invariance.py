@@ -1,10 +1,12 @@
 """The check that every trace must pass, whatever it holds."""
 import json
 
-from harness import records, unspool
+from harness import IS_EMULATED, records, unspool
 
 WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64"], \
     ["--share-code", "--cache-limit", "256", "--piece-size", "100"]
+if IS_EMULATED:  # where each start is slow
+    WAYS = [["--no-simd", "--piece-size", "1", "-j", "3", "--cache-limit", "64"]]
 
 
 def assert_decodes_alike(*arguments):

@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from harness import SHARED, TestCase, needs_shared, unspool
+from harness import SHARED, TestCase, needs_shared, not_emulated, unspool
 
 A53, A72, N1 = 0x410fd034, 0x410fd083, 0x413fd0c1
 SOFTWARE = 1
@@ -194,6 +194,7 @@ for cpu in {cpus or [None]}:
         memory[page * mmap.PAGESIZE] = 1"""]
 
 
+@not_emulated("there are no perf events")
 class Counting(Machines):
     @classmethod
     def setUpClass(cls):

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from harness import TestCase, run, unspool
+from harness import MACHINE, TestCase, run, unspool
 from perf_data import HOSTNAME, OS_RELEASE, Code, PerfData, decode, environment, names, pt_visit, saved
 
 GONE = "/opt/gone/libalpha.so"
@@ -116,8 +116,8 @@ class Finding(TestCase):
 
     def test_vdso_of_the_running_kernel_serves_only_for_that_kernel(self):
         lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if line.endswith("[vdso]")]
-        if not lines or os.uname().machine != "x86_64":
-            self.skipTest("this process has no vdso for x86-64")
+        if not lines or MACHINE != "x86_64":
+            self.skipTest("the program has no vdso for x86-64")
         start, end = (int(word, 16) for word in lines[0].split()[0].split("-"))
         vdso = saved(self.folder, "vdso", ctypes.string_at(start, end - start))
         build_id = run("readelf", "-n", vdso).stdout.split("Build ID: ")[1].split()[0]

@@ -5,7 +5,7 @@ The truth is what QEMU saw each program run; build/timeshare plays those runs on
 import os
 
 from emulation import PROGRAMS, assert_same_flow, build, record
-from harness import BUILD, TestCase, records, run, stats, unspool
+from harness import RUNNABLE, TestCase, records, run, stats, unspool
 
 
 def by_thread(rows):
@@ -46,7 +46,7 @@ class Machine:
     @classmethod
     def play(cls, name, *options):
         capture = cls.folder / f"{name}.data"
-        run(BUILD / "timeshare", "-o", capture, "-C0", "-C2", "-C7", "-s700", *options, *cls.jobs)
+        run(RUNNABLE / "timeshare", "-o", capture, "-C0", "-C2", "-C7", "-s700", *options, *cls.jobs)
         return capture
 
     def listing(self, *options, capture=None, fields="tid,ip"):

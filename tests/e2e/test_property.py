@@ -6,10 +6,10 @@ import os
 import random
 
 from emulation import GAP, UNITS, assert_same_flow, build, event_of, record
-from harness import TestCase, records, unspool
+from harness import IS_EMULATED, TestCase, records, unspool
 from random_program import Generator
 
-SEEDS = range(*map(int, os.environ.get("UNSPOOL_SEEDS", "0:32").split(":")))
+SEEDS = range(*map(int, os.environ.get("UNSPOOL_SEEDS", "0:16" if IS_EMULATED else "0:32").split(":")))
 FLAGS = ("-static", "-nostdlib", "-fno-pie", "-fno-stack-protector", "-fomit-frame-pointer", "-w")
 AT_EVERY_SYNC = ("-j", "3", "--piece-size", "48")  # less than any sync period
 OTHER_DIVISIONS = [("-j", "1", "--piece-size", "300", "--no-simd"), ("-j", "3", "--piece-size", "700", "--cache-limit", "64")]
@@ -77,7 +77,7 @@ class Property(TestCase):
 
     def check_outside_decoders(self, recording, expected, event, with_signals):
         is_pt = event.startswith("intel_pt")
-        if not is_pt or "noretcomp" in event or not with_signals:
+        if recording.has_reference and (not is_pt or "noretcomp" in event or not with_signals):
             assert_same_flow(without_gaps(recording.by_reference()), without_gaps(expected), "the reference's decode")
         if not ("ptm" in event and "retstack" in event):
             assert_same_flow(recording.by_perf(), without_gaps(expected), "perf's decode")

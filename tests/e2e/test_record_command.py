@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from emulation import PROGRAMS, build
-from harness import BUILD, UNSPOOL, TestCase, run, stats, unspool
+from harness import BUILD, EMULATOR, UNSPOOL, TestCase, run, stats, unspool
 
 HAS_HARDWARE = any(Path("/sys/bus/event_source/devices", pmu).exists() for pmu in ("intel_pt", "cs_etm"))
 SPIN = "echo ready; while :; do :; done"
@@ -151,5 +151,5 @@ class Record(TestCase):
     def test_an_installed_program_finds_its_plugin(self):
         prefix = self.home / "with,comma"
         run("cmake", "--install", BUILD, "--prefix", prefix)
-        run(prefix / "bin/unspool", "record", "--emulate", "true", cwd=self.home)
+        run(*EMULATOR, prefix / "bin/unspool", "record", "--emulate", "true", cwd=self.home)
         self.assert_decodes()

@@ -20,7 +20,7 @@ class EmulationCase(TestCase):
     def check(self, recording, expected=None, reference=True, perf=True):
         expected = expected or recording.truth
         assert_same_flow(recording.decoded(), expected)
-        if reference:
+        if reference and recording.has_reference:
             assert_same_flow(recording.by_reference(), expected, "the reference's decode")
         if perf:
             assert_same_flow(recording.by_perf(), expected, "perf's decode")

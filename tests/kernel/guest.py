@@ -14,25 +14,21 @@ import tarfile
 import unittest
 from pathlib import Path
 
-import debian
-from harness import BUILD, CORPUS, ROOT, UNSPOOL, run, stats, unspool
+from harness import BUILD, CORPUS, UNSPOOL, run, stats, unspool
+from debian_kernel import add_kernel
+from debian_tree import Tree, own_architecture
 from perf_data import PerfData
 
 HERE = Path(__file__).resolve().parent
 GUESTS = BUILD / "guests"
+CROSS_BUILD = Path(f"{BUILD}-aarch64")
 KERNEL_SERIES = os.environ.get("UNSPOOL_KERNEL", "")
-JOBS = str(os.cpu_count())
 TRACE_ON = b"\x04"
 
 
 @functools.lru_cache(maxsize=None)
 def tree_of(architecture):
-    return debian.Tree(GUESTS / architecture, architecture)
-
-
-def libraries_needed():
-    rows = (line.split() for line in (ROOT / "scripts/packages.txt").read_text().splitlines())
-    return [package for row in rows if row[:1] == ["build"] for package in row if package.endswith("-dev")]
+    return Tree(GUESTS / architecture, architecture)
 
 
 def without_frames(frames):
@@ -62,8 +58,8 @@ class Machine:
         shutil.rmtree(self.files, ignore_errors=True)
         for name in ("bin", "opt", "data"):
             (self.files / name).mkdir(parents=True)
-        host = run("dpkg", "--print-architecture").stdout.strip()
-        self.kernel, headers = debian.add_kernel(self.tree, tree_of(host), self.architecture, KERNEL_SERIES)
+        host = own_architecture()
+        self.kernel, headers = add_kernel(self.tree, tree_of(host), self.architecture, KERNEL_SERIES)
         self.add_driver(headers)
         self.add_programs(is_native=host == self.architecture)
         self.add_traces()
@@ -82,19 +78,13 @@ class Machine:
                 path.write_text(content + "\n")
         (self.files / "data/settings").write_text(f"export PMU={self.pmu}\n")
 
-    def cross_build(self):
-        root, build = self.tree.root, self.folder / "build"
-        self.tree.add_with_dependencies("linux-perf", *libraries_needed())
-        run("cmake", "-S", ROOT, "-B", build, "-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_C_COMPILER={self.triplet}-gcc",
-            f"-DCMAKE_SYSROOT={root}", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-Og", "-DCMAKE_SKIP_RPATH=ON",
-            "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY", "-DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY",
-            f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link={root}/lib/{self.triplet}:{root}/usr/lib/{self.triplet}")
-        run("cmake", "--build", build, "-j", JOBS, "--target", "unspool", timeout=900)
-        return build / "unspool"
-
     def add_programs(self, is_native):
         root = Path("/") if is_native else self.tree.root
-        self.add_linked(UNSPOOL if is_native else self.cross_build(), "opt/unspool", root)
+        if is_native:
+            self.add_linked(UNSPOOL, "opt/unspool", root)
+        else:
+            self.tree.add_with_libraries("linux-perf")
+            self.add_linked(CROSS_BUILD / "unspool", "opt/unspool", CROSS_BUILD / "debian/root")
         self.add_linked(root / "usr/bin/perf", "opt/perf", root)
         self.tree.add("busybox-static")
         shutil.copy(self.tree.root / "bin/busybox", self.files / "bin")

@@ -1,12 +1,16 @@
 add_library(reference_decoders INTERFACE)
-require_library(reference_decoders ipt intel-pt.h libipt-dev)
 require_library(reference_decoders opencsd_c_api opencsd/c_api/opencsd_c_api.h libopencsd-dev)
 require_library(reference_decoders opencsd opencsd/ocsd_if_types.h libopencsd-dev)
 
-add_executable(reference reference.c reference_libipt.c reference_opencsd.c)
+add_executable(reference reference.c reference_opencsd.c)
 target_include_directories(reference PRIVATE ..)
 target_link_libraries(reference PRIVATE unspool_core reference_decoders)
 set_target_properties(reference PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Debian has libipt only for x86.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    require_library(reference_decoders ipt intel-pt.h libipt-dev)
+    target_sources(reference PRIVATE reference_libipt.c)
+endif()
 
 add_executable(timeshare timeshare.c timeshare_flow.c timeshare_machine.c)
 target_include_directories(timeshare PRIVATE ..)

@@ -51,7 +51,14 @@ static bool decode_stream(struct reference *reference, const struct stream *stre
         reference->segment = segment;
         reference->bytes = bytes;
         reference->size = size;
-        (segment->source->frontend == &pt_frontend ? decode_with_libipt : decode_with_opencsd)(reference);
+        if (segment->source->frontend != &pt_frontend)
+            decode_with_opencsd(reference);
+        else
+#ifdef __x86_64__
+            decode_with_libipt(reference);
+#else
+            return FAIL(error, "this build has no libipt");
+#endif
     }
     return true;
 }

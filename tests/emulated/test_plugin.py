@@ -1,0 +1,21 @@
+"""The cross-built plugin in Debian's QEMU for AArch64, which is itself emulated. That is too slow for all tests."""
+import os
+from pathlib import Path
+
+from emulation import PROGRAMS, assert_same_flow, build, record
+from harness import EMULATOR, TestCase
+
+SYSROOT = Path(os.environ["SYSROOT"])
+
+
+class Plugin(TestCase):
+    def test_it_traces_programs_of_its_own_and_another_architecture(self):
+        for architecture, name in ("aarch64", "threads"), ("x86_64", "generated"):
+            with self.subTest(architecture):
+                qemu = self.folder / "qemu"
+                qemu.write_text(f"#!/bin/sh\nexec '{EMULATOR[0]}' '{SYSROOT}/usr/bin/qemu-{architecture}' \"$@\"\n")
+                qemu.chmod(0o755)
+                program = build(self.folder, architecture, PROGRAMS / f"{name}.c", "-static")
+                recording = record(self.folder, program, options=["--qemu", qemu])
+                self.assertGreater(sum(map(len, recording.truth.values())), 1000)
+                assert_same_flow(recording.decoded(), recording.truth)
