@@ -61,6 +61,17 @@ test-consumers:
 	@$(MAKE) all
 	@$(UNITTEST) tests/consumers
 
+# The installed library: its examples, symbols and ABI. After a change that abi/check allows, `make abi` records it.
+test-library:
+	@scripts/install-packages build test library
+	@$(MAKE) all
+	@$(UNITTEST) tests/library
+
+abi:
+	@scripts/install-packages build library
+	@$(MAKE) all TARGETS="--target unspool_shared"
+	abi/check $(BUILD)/libunspool.so include/unspool --update
+
 test-fleet:
 	@scripts/install-packages build test fleet
 	@$(MAKE) all

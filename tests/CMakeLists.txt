@@ -39,3 +39,7 @@ endforeach()
 
 # The guests build their own. This one is for the linter.
 add_executable(workload EXCLUDE_FROM_ALL kernel/workload.c)
+
+# So do the library's tests.
+file(GLOB library_users CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/library/*.c)
+add_library(library_users OBJECT EXCLUDE_FROM_ALL ${library_users})

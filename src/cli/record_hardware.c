@@ -238,9 +238,8 @@ static bool follow(struct session *session, struct error *error)
 
 void tell_warnings(const struct buffer *warnings)
 {
-    const char *texts = (const char *)warnings->bytes;
-    for (size_t at = 0; !warnings->failed && at < warnings->size; at += strlen(texts + at) + 1)
-        tell_user("%s", texts + at);
+    for (size_t i = 0; warnings_get(warnings, i); i++)
+        tell_user("%s", warnings_get(warnings, i));
 }
 
 void tell_signal(const char *program, int signal)

@@ -171,10 +171,8 @@ bool core_list_add(bool is_json, struct buffer *text, struct error *error)
     bool ok = true;
     if (!is_json)
         buffer_add_text(text, "# name        events  core\n");
-    for (size_t i = 0; i < arm_model_count; i++)
-        ok = ok && add_core_row(text, list, arm_models[i].name, error);
-    for (size_t i = 0; i < arm_part_count; i++)
-        ok = ok && (!arm_parts[i].title || add_core_row(text, list, arm_parts[i].title, error));
+    for (size_t i = 0; ok && core_known_name(i); i++)
+        ok = add_core_row(text, list, core_known_name(i), error);
     if (is_json)
         buffer_add_json_document(text, list);
     return ok;

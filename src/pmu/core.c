@@ -130,6 +130,17 @@ static bool add_model_events(struct core *core)
     return true;
 }
 
+const char *core_known_name(size_t index)
+{
+    if (index < arm_model_count)
+        return arm_models[index].name;
+    index -= arm_model_count;
+    for (size_t i = 0; i < arm_part_count; i++)
+        if (arm_parts[i].title && index-- == 0)
+            return arm_parts[i].title;
+    return NULL;
+}
+
 static const struct arm_model *model_named(const char *name)
 {
     for (size_t i = 0; i < arm_model_count; i++)

@@ -23,6 +23,9 @@ struct core {
     bool advertises_events;
 };
 
+/* The name of each built-in core, and then NULL. */
+const char *core_known_name(size_t index);
+
 /* These fill a zeroed core with what is built in. An unknown id is taken for PMUv3. */
 bool core_init_by_id(struct core *core, uint32_t id, struct error *error);
 

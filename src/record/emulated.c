@@ -57,10 +57,6 @@ static void recorder_free(struct recorder *recorder)
     target_free(&recorder->target);
 }
 
-#define WARN(recorder, ...)                                     \
-    (buffer_printf(&(recorder)->result->warnings, __VA_ARGS__), \
-     buffer_add_byte(&(recorder)->result->warnings, 0))
-
 /* It is large, but only what is touched takes memory. */
 static bool open_channel(struct recorder *recorder)
 {
@@ -164,11 +160,13 @@ static void close_thread(struct recorder *recorder, struct tracked_thread *track
     bool runs_on = !tracked->is_gone && origin->pid == origin->tid && is_running(origin->tid);
     if ((ring->exec_path[0] || runs_on) && recorder->untraced_programs++ < MAX_WARNINGS) {
         if (ring->exec_path[0])
-            WARN(recorder, "process %d ran %.*s, which is not traced: emulation ends at exec", origin->pid,
-                 (int)sizeof ring->exec_path, ring->exec_path);
+            warnings_add(&recorder->result->warnings,
+                         "process %d ran %.*s, which is not traced: emulation ends at exec", origin->pid,
+                         (int)sizeof ring->exec_path, ring->exec_path);
         else
-            WARN(recorder, "process %d outlived the program, and the rest of its run is not traced",
-                 origin->pid);
+            warnings_add(&recorder->result->warnings,
+                         "process %d outlived the program, and the rest of its run is not traced",
+                         origin->pid);
     }
     perf_record_task(recorder->writer, origin, PERF_RECORD_EXIT, 0, tracked->parent_pid, tracked->parent_tid);
     recorder->result->instructions += tracked->thread.stream.instructions;
@@ -228,11 +226,11 @@ static void save_warnings(struct recorder *recorder)
 {
     const struct buffer *warnings = &recorder->result->warnings;
     if (recorder->untraced_programs > MAX_WARNINGS)
-        WARN(recorder, "%u more processes are not traced to their end",
-             recorder->untraced_programs - MAX_WARNINGS);
+        warnings_add(&recorder->result->warnings, "%u more processes are not traced to their end",
+                     recorder->untraced_programs - MAX_WARNINGS);
     if (recorder->channel->untraced_threads)
-        WARN(recorder, "%u threads are not traced: at most %d can be at a time",
-             recorder->channel->untraced_threads, CHANNEL_RINGS);
+        warnings_add(&recorder->result->warnings, "%u threads are not traced: at most %d can be at a time",
+                     recorder->channel->untraced_threads, CHANNEL_RINGS);
     buffer_add(perf_writer_feature(recorder->writer, FEATURE_WARNINGS), warnings->bytes, warnings->size);
 }
 
@@ -250,7 +248,7 @@ static bool fail_to_start(const struct recorder *recorder)
 
 static void end_early(struct recorder *recorder)
 {
-    WARN(recorder, "recording ended early: %s", recorder->error->message);
+    warnings_add(&recorder->result->warnings, "recording ended early: %s", recorder->error->message);
     VEC_EACH (tracked, &recorder->threads)
         if (tracked->thread.stream.encoder)
             emulated_stream_write(&tracked->thread.stream);

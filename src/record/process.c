@@ -49,6 +49,15 @@ void pid_list_sort(pid_list *pids)
     pids->count = kept;
 }
 
+void pid_list_remove(pid_list *pids, pid_t unwanted)
+{
+    size_t kept = 0;
+    VEC_EACH (pid, pids)
+        if (*pid != unwanted)
+            pids->items[kept++] = *pid;
+    pids->count = kept;
+}
+
 static char *read_of_process(pid_t pid, const char *file)
 {
     char name[32];

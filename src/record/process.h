@@ -32,6 +32,8 @@ void pid_list_free(pid_list *pids);
 /* Sorts the list, and keeps one of each. */
 void pid_list_sort(pid_list *pids);
 
+void pid_list_remove(pid_list *pids, pid_t unwanted);
+
 bool thread_read_status(pid_t tid, struct thread_status *status);
 
 /* The executable mappings, by address. */

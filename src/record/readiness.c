@@ -21,9 +21,8 @@ static void add_line(struct buffer *out, const char *topic, const char *verdict,
 
 static void add_warnings(struct buffer *out, const struct buffer *warnings)
 {
-    for (size_t at = 0; !warnings->failed && at < warnings->size;
-         at += strlen((char *)warnings->bytes + at) + 1)
-        add_line(out, "note", "", (char *)warnings->bytes + at);
+    for (size_t i = 0; warnings_get(warnings, i); i++)
+        add_line(out, "note", "", warnings_get(warnings, i));
 }
 
 /* A term is usable if a set-up takes it, on its own or with the term that it refines. */

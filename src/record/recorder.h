@@ -4,8 +4,8 @@
  * Every drain leaves a file that can be decoded, so a recorder that is killed loses only what came after. */
 #pragma once
 
-#include "base/buffer.h"
 #include "record/scope.h"
+#include "record/warnings.h"
 
 struct recorder;
 
@@ -36,7 +36,7 @@ struct recorder_summary {
     uint64_t losses;       /* how often the kernel had to drop trace */
     uint64_t lost_records; /* of threads and mappings */
     uint64_t snapshots, trigger_hits, flushes;
-    struct buffer warnings; /* C strings, one after another. The caller frees it */
+    struct buffer warnings; /* the caller frees them */
 };
 
 struct recorder *recorder_open(const struct recorder_options *options, struct error *error);

@@ -1,8 +1,8 @@
 /* What every source of trace is asked for, and what it reports. */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/error.h"
+#include "record/warnings.h"
 
 struct record_request {
     const char *const *program; /* and its arguments, up to NULL */
@@ -18,5 +18,5 @@ struct record_result {
     const char *protocol;
     uint64_t instructions; /* 0 if the source cannot tell */
     uint64_t threads, file_size;
-    struct buffer warnings; /* what the capture lacks, as C strings one after another */
+    struct buffer warnings;
 };

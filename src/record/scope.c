@@ -38,6 +38,7 @@ static bool add_tasks(struct scope *scope, const struct scope_request *request, 
         return false;
     pid_list_sort(&scope->processes);
     pid_list_sort(&scope->threads);
+    pid_list_remove(&scope->threads, request->left_out);
     return !scope->is_cpu_wide || VEC_PUSH(&scope->threads, -1) || FAIL_MEMORY(error);
 }
 
@@ -55,7 +56,8 @@ bool scope_make(struct scope *scope, const struct scope_request *request, const 
         return FAIL(error, "--per-thread follows threads to any CPU, so it does not go with -a or -C");
     if (scope->starts_at_exec && !request->held)
         return FAIL(error, "there is nothing to trace");
-    return choose_cpus(scope, request->cpus, root, error) && add_tasks(scope, request, error);
+    return choose_cpus(scope, request->cpus, root, error) && add_tasks(scope, request, error) &&
+           (scope->threads.count || FAIL(error, "what was to be traced has ended"));
 }
 
 void scope_free(struct scope *scope)

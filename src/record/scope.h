@@ -7,6 +7,7 @@
 struct scope_request {
     pid_t held; /* a process that is about to exec, and is traced from then on; or 0 */
     pid_list pids, tids;
+    pid_t left_out;   /* a thread of one of the `pids`; or 0 */
     const char *cpus; /* a list, or NULL for all. Without pids or tids, it means everything on them */
     bool all_cpus;
     bool per_thread; /* a ring for each thread rather than each CPU. New threads are then not followed */

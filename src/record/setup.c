@@ -1,19 +1,6 @@
 #include "record/setup_parts.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 static const char *const pmu_of_kind[] = {[TRACE_PT] = "intel_pt", [TRACE_CORESIGHT] = "cs_etm"};
-
-void warnings_add(struct buffer *warnings, const char *format, ...)
-{
-    char text[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    buffer_add(warnings, text, strlen(text) + 1);
-}
 
 const char *trace_pmu_name(const char *root)
 {

@@ -4,6 +4,7 @@
 
 #include "capture/perf_records.h"
 #include "pmu/sysfs.h"
+#include "record/warnings.h"
 
 enum trace_kind { TRACE_PT, TRACE_CORESIGHT };
 
@@ -52,6 +53,3 @@ void trace_setup_free(struct trace_setup *setup);
 /* Writes TIME_CONV and AUXTRACE_INFO. */
 void trace_setup_describe(const struct trace_setup *setup, const struct trace_facts *facts,
                           struct perf_writer *writer);
-
-/* Adds a C string to a list of warnings. */
-PRINTF_LIKE(2) void warnings_add(struct buffer *warnings, const char *format, ...);

@@ -1,0 +1,11 @@
+# Builds the examples against an installed libunspool: cmake -S . -B build -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.18)
+project(unspool_examples C)
+
+option(STATIC "Link the static library" OFF)
+find_package(unspool 0.1 REQUIRED)
+
+foreach(example counts edges events flow lookup memory record)
+    add_executable(${example} ${example}.c)
+    target_link_libraries(${example} PRIVATE $<IF:$<BOOL:${STATIC}>,unspool::unspool_static,unspool::unspool>)
+endforeach()

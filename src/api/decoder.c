@@ -1,0 +1,91 @@
+#include "api/decoding.h"
+#include "decode/edge_counter.h"
+
+struct unspool_decoder {
+    const struct unspool_capture *capture;
+    struct edge_counter counter;
+};
+
+static bool begin(struct unspool_decoder *decoder, const struct unspool_capture *capture,
+                  struct unspool_error *error)
+{
+    const struct capture *inner = capture->inner;
+    struct error cause;
+    if (!capture->is_bare || inner->streams.count != 1)
+        return api_refuse(error, UNSPOOL_ERROR_ARGUMENT,
+                          "a decoder needs a capture of bare trace from one source: give its protocol and, "
+                          "with frames, its trace ID");
+    decoder->capture = capture;
+    decoder->counter.gaps.keep_limit = API_KEPT_GAPS;
+    return edge_counter_open(&decoder->counter, inner, inner->streams.items[0], &cause) ||
+           api_fail(error, &cause);
+}
+
+struct unspool_decoder *unspool_decoder_open(struct unspool_capture *capture, struct unspool_error *error)
+{
+    if (!API_REQUIRE(error, capture != NULL))
+        return NULL;
+    struct unspool_decoder *decoder = calloc(1, sizeof *decoder);
+    if (decoder ? begin(decoder, capture, error) : api_lack_memory(error))
+        return decoder;
+    unspool_decoder_close(decoder);
+    return NULL;
+}
+
+ptrdiff_t unspool_decoder_run(struct unspool_decoder *decoder, const void *trace, size_t byte_count,
+                              struct unspool_error *error)
+{
+    struct error cause;
+    if (!API_REQUIRE(error, decoder != NULL && (trace != NULL || byte_count == 0)))
+        return -1;
+    if (edge_counter_run(&decoder->counter, trace, byte_count, &cause))
+        return (ptrdiff_t)decoder->counter.taken_edges.count;
+    api_fail(error, &cause);
+    return -1;
+}
+
+size_t unspool_decoder_get_edges(const struct unspool_decoder *decoder, size_t index,
+                                 struct unspool_edge *edges, size_t room, size_t size)
+{
+    if (!decoder || !edges || !size || index >= decoder->counter.taken_edges.count)
+        return 0;
+    const struct edge_counter *counter = &decoder->counter;
+    size_t count = MIN(room, counter->taken_edges.count - index);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t id = counter->taken_edges.items[index + i];
+        const struct edge *edge = &counter->edges.items[id];
+        const struct unspool_edge result = {.count = edge->count,
+                                            .from = edge->from,
+                                            .to = edge->to,
+                                            .id = id,
+                                            .instruction = api_instruction(edge->kind),
+                                            .is_taken = edge->is_taken};
+        api_give((uint8_t *)edges + i * size, size, &result, sizeof result);
+    }
+    return count;
+}
+
+bool unspool_decoder_get_totals(const struct unspool_decoder *decoder, struct unspool_totals *totals,
+                                size_t size)
+{
+    if (!decoder)
+        return false;
+    const struct edge_counter *counter = &decoder->counter;
+    const struct unspool_totals result = {
+        .instructions = counter->instructions, .branches = counter->branches, .gaps = counter->gaps.total};
+    return api_give(totals, size, &result, sizeof result);
+}
+
+bool unspool_decoder_get_gap(const struct unspool_decoder *decoder, size_t index, struct unspool_gap *gap,
+                             size_t size)
+{
+    return decoder && index < decoder->counter.gaps.kept.count &&
+           api_give_gap(decoder->capture, &decoder->counter.gaps.kept.items[index], gap, size);
+}
+
+void unspool_decoder_close(struct unspool_decoder *decoder)
+{
+    if (decoder)
+        edge_counter_close(&decoder->counter);
+    free(decoder);
+}

@@ -1,0 +1,53 @@
+"""The library as its users have it: installed, in a tree that was then moved."""
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+from harness import BUILD, ROOT, run
+
+EXAMPLES = ROOT / "examples/library"
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+
+temporary = tempfile.TemporaryDirectory(prefix="unspool-test-")
+HOME = Path(temporary.name)
+PREFIX = HOME / "moved"
+run("cmake", "--install", BUILD, "--prefix", HOME / "first")
+(HOME / "first").rename(PREFIX)
+SHARED = next(PREFIX.rglob("libunspool.so"))
+STATIC = SHARED.with_suffix(".a")
+HEADERS = PREFIX / "include/unspool"
+
+
+def pkg_config(*options):
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(SHARED.parent / "pkgconfig")}
+    return run("pkg-config", *options, "unspool", env=environment).stdout.split()
+
+
+def link_flags(is_static):
+    if is_static:
+        return [flag.replace("-lunspool", "-l:libunspool.a") for flag in pkg_config("--libs", "--static")]
+    return [*pkg_config("--libs"), f"-Wl,-rpath,{SHARED.parent}"]
+
+
+@functools.lru_cache(maxsize=None)
+def by_pkg_config(name, is_static):
+    program = HOME / f"{name}-{'static' if is_static else 'shared'}"
+    run("cc", "-std=c99", *STRICT, *pkg_config("--cflags"), "-o", program, EXAMPLES / f"{name}.c",
+        *link_flags(is_static))
+    return program
+
+
+@functools.lru_cache(maxsize=None)
+def cmake_build(is_static):
+    folder = HOME / f"cmake-{'static' if is_static else 'shared'}"
+    run("cmake", "-S", EXAMPLES, "-B", folder, f"-DCMAKE_PREFIX_PATH={PREFIX}", f"-DSTATIC={is_static}")
+    run("cmake", "--build", folder)
+    return folder
+
+
+def builds_of(name):
+    """An example built in each way, and whether it should be free of libunspool.so."""
+    for is_static in False, True:
+        yield by_pkg_config(name, is_static), is_static
+        yield cmake_build(is_static) / name, is_static
