@@ -50,6 +50,7 @@ target_link_libraries(unspool PRIVATE unspool_core)
 install(TARGETS unspool)
 add_subdirectory(src/record/plugin)
 include(cmake/manual.cmake)
+include(cmake/package.cmake)
 
 if(UNSPOOL_TESTS)
     enable_testing()

@@ -15,6 +15,10 @@ all:
 deps:
 	@scripts/install-packages build
 
+package:
+	@scripts/install-packages build package
+	@$(MAKE) all TARGETS="--target package"
+
 demo:
 	@scripts/install-packages build demo
 	@$(MAKE) all TARGETS="--target unspool" >/dev/null
@@ -72,6 +76,10 @@ abi:
 	@$(MAKE) all TARGETS="--target unspool_shared"
 	abi/check $(BUILD)/libunspool.so include/unspool --update
 
+test-install:
+	@scripts/install-packages build demo package test-install
+	@$(UNITTEST) tests/install
+
 test-fleet:
 	@scripts/install-packages build test fleet
 	@$(MAKE) all
@@ -83,14 +91,14 @@ test-long:
 	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference timeshare"
 	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) UNSPOOL_SEEDS=$(SEEDS) python3 -B -m unittest test_property
 
-# PERFETTO_UI is a folder with a build of Perfetto's UI: see docs/latency.md.
+# PERFETTO_UI is a folder with a build of Perfetto's UI: see docs/testing.md.
 test-viewers:
 	@scripts/install-packages build test viewers
 	@$(MAKE) all TARGETS="--target unspool"
 	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) PERFETTO_UI=$(abspath $(PERFETTO_UI)) \
 	    python3 -B -m unittest -v viewers
 
-# Boots guests under QEMU; see docs/hardware.md.
+# Boots guests under QEMU; see docs/testing.md.
 test-kernel:
 	@scripts/install-packages build test kernel
 	@$(MAKE) all aarch64 TARGETS="--target unspool"

@@ -1,0 +1,62 @@
+"""One clean build, in a clone of the last commit, does what the README and docs/install.md say. The clone is then
+removed, and what was installed and packaged must work without it."""
+import json
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from harness import ROOT, TestCase, run
+from manual import blocks
+
+OUTER_MAKE = "MAKEFLAGS", "MFLAGS", "MAKELEVEL", "BUILD", "CMAKE_FLAGS"
+
+
+class Installed(TestCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        clone, cls.prefix, cls.unpacked = cls.folder / "clone", cls.folder / ".local", cls.folder / "unpacked"
+        run("git", "clone", ROOT.as_uri(), clone)
+        environment = {name: value for name, value in os.environ.items() if name not in OUTER_MAKE}
+        options = {"cwd": clone, "env": {**environment, "HOME": str(cls.folder)}, "timeout": 1800}
+        cls.demo = run("make", "demo", **options).stdout
+        for block in blocks("sh install"):
+            run("bash", "-e", "-c", block.text, **options)
+        package, = clone.glob("build/unspool_*.deb")
+        cls.package = package.rename(cls.folder / package.name)
+        cls.program = (clone / "build/anagrams").rename(cls.folder / "anagrams")
+        shutil.rmtree(clone)
+        run("dpkg-deb", "--extract", cls.package, cls.unpacked)
+
+    def check_tree(self, prefix):
+        home = Path(tempfile.mkdtemp(dir=self.folder))
+        options = {"cwd": home, "env": {"PATH": f"{prefix}/bin:/usr/bin:/bin", "HOME": str(home)}}
+        self.assertIn("words have the letters", run("unspool", "record", "--emulate", self.program, **options).stdout)
+        top = json.loads(run("unspool", "report", "--json", "--strict", **options).stdout)["rows"][0]
+        self.assertEqual((top["name"], top["calls"]), ("count_anagrams", 750))
+        self.assertIn("--emulate", run("man", "-M", prefix / "share/man", "unspool-record", **options).stdout)
+        listed = re.search(r"(?s)\| under the prefix.*?\n\n", (ROOT / "docs/install.md").read_text())[0]
+        for name in re.findall(r"`(.*?)`", listed):
+            self.assertTrue(any(prefix.glob(name.rstrip("/"))), name)
+
+    def test_the_demo_finds_the_slow_function(self):
+        self.assertRegex(self.demo, r"function\n +[\d.]+% .* count_anagrams\n")
+
+    def test_the_prefix(self):
+        self.check_tree(self.prefix)
+
+    def test_the_package(self):
+        self.check_tree(self.unpacked / "usr")
+
+    def test_the_package_depends_on_qemu_and_on_all_that_it_links(self):
+        depends = run("dpkg-deb", "--field", self.package, "Depends").stdout
+        binaries = [self.unpacked / "usr/bin/unspool", *self.unpacked.rglob("*.so")]
+        needed = set(re.findall(r"Shared library: \[(.*)\]", run("readelf", "--dynamic", *binaries).stdout))
+        triplet = run("cc", "-print-multiarch").stdout.strip()
+        owners = {run("dpkg-query", "--search", f"*/lib/{triplet}/{name}").stdout.partition(":")[0] for name in needed}
+        self.assertEqual({entry.split()[0] for entry in depends.split(",")}, owners | {"qemu-user"})
+
+    def test_lintian_has_no_complaint(self):
+        self.assertEqual(run("lintian", "--fail-on", "none", self.package).stdout, "")
