@@ -27,7 +27,7 @@ list(JOIN library_packages ", " library_packages)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libdebuginfod1, ${library_packages}")
 get_target_property(soversion unspool_shared SOVERSION)
 file(WRITE ${PROJECT_BINARY_DIR}/shlibs "libunspool ${soversion} unspool (>= ${PROJECT_VERSION})\n")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs ${CMAKE_CURRENT_LIST_DIR}/debian/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 include(CPack)

@@ -7,10 +7,14 @@ from pathlib import Path
 
 from emulation import record
 from harness import TestCase, run, unspool
+from manual import ManualCase
 from profiles import KNOWN_CALLS, SOURCE, assert_known_counts
 
 OLD, NEW = Path("/usr/lib/llvm-19/bin"), Path("/usr/lib/llvm-22/bin")
 LAYOUTS = {"pie": ["-fPIE", "-pie"], "fixed": ["-fno-PIE", "-no-pie"], "library": ["-fPIC", "-shared"]}
+
+# AutoFDO's programs would leave their logs in /tmp.
+os.environ["GLOG_logtostderr"] = "1"
 
 
 class Subject:
@@ -118,3 +122,11 @@ class Consumers(TestCase):
 
     def test_older_bolt(self):
         self.for_each(lambda subject: self.check_bolt(subject, OLD, "bolt-legacy"))
+
+
+class Manual(ManualCase):
+    def test_its_commands(self):
+        """Only BOLT comes from the newer LLVM."""
+        for name in "perf2bolt", "llvm-bolt":
+            (self.folder / name).symlink_to(NEW / name)
+        self.run_pages("sh consumers", tools=[self.folder])

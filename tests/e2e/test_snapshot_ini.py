@@ -3,16 +3,9 @@ import re
 
 from harness import TestCase, unspool
 from perf_data import decode, etm_visit, frames, names, saved
+from snapshots import snapshot_files
 
-FILES = {
-    "snapshot.ini": "[snapshot]\nversion=1.0\n[device_list]\ndevice0=devices/core.ini\ndevice1=devices/etm.ini\n"
-                    "[trace]\nmetadata=trace.ini\n",
-    "devices/core.ini": "[device]\nname=cpu_0\nclass=core\ntype=Cortex-A53\n[regs]\nPC(size:64)=0x8000\n"
-                        "[dump1]\nfile=devices/memory.bin\naddress=0x8000\n",
-    "devices/etm.ini": "[device]\nname=etm_0\nclass=trace_source\ntype=ETM4\n[regs]\nTRCTRACEIDR(0x010)=0x1a\n",
-    "trace.ini": "[trace_buffers]\nbuffers=buffer0\n[buffer0]\nname=etb\nfile=trace.bin\nformat=coresight\n"
-                 "[source_buffers]\netm_0=etb\n[core_trace_sources]\ncpu_0=etm_0\n",
-}
+FILES = snapshot_files(0x8000, trace_id=0x1A)
 ADDRESSES = ["8000", "8004", "8008", "800c"]
 
 HABITS = {

@@ -17,7 +17,8 @@ from pathlib import Path
 from harness import BUILD, CORPUS, UNSPOOL, run, stats, unspool
 from debian_kernel import add_kernel
 from debian_tree import Tree, own_architecture
-from perf_data import PerfData
+from manual import blocks
+from perf_reader import PerfData
 
 HERE = Path(__file__).resolve().parent
 GUESTS = BUILD / "guests"
@@ -197,6 +198,12 @@ def after(script):
         checked.script = script
         return checked
     return decorate
+
+
+def manual_script(without):
+    """The manual's commands for hardware, but for the blocks that match a pattern of the other machine's."""
+    stage = 'sudo() { "$@"; }; cp /opt/workload app; cp app server; ./server sleep=600000 & trap "kill $!" EXIT\n'
+    return stage + "".join(block.text for block in blocks("sh hardware") if not re.search(without, block.text))
 
 
 class GuestTest(unittest.TestCase):

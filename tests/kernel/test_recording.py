@@ -1,12 +1,13 @@
 """`unspool record` under a real kernel, with each kind of trace. workload.c explains the steps in the scripts."""
 import os
 import shutil
+import re
 import struct
 
 import guest
 from guest import after
 from harness import records, run, stats, unspool
-from perf_data import COMM, TRUNCATED, PerfData
+from perf_reader import COMM, TRUNCATED, PerfData
 
 RING = 64 << 10
 SOFTWARE, SAMPLE_TIME, SAMPLE_CPU, FORMAT_LOST = 1, 4, 128, 16
@@ -225,6 +226,10 @@ class Recording:
         self.assert_decodes(folder / "perf.data", 1)
         shutil.rmtree(folder / "by-perf")
 
+    def assert_manual_recorded(self, folder):
+        written = self.output(folder).count("unspool: wrote perf.data")
+        self.assertEqual(written, len(re.findall(r"unspool record (?!--check)", self.test_the_manual.script)))
+
     def assert_like_perf(self, folder):
         for number, options in enumerate(self.variants):
             ours, perfs = (PerfData(folder / f"{name}{number}.data") for name in ("unspool", "perf"))
@@ -276,6 +281,10 @@ class IntelPT(Recording, guest.GuestTest):
     def as_perf_has_it(self, words):
         return words
 
+    @after(guest.manual_script(without="cs_etm|INST_RETIRED"))
+    def test_the_manual(self, folder):
+        self.assert_manual_recorded(folder)
+
     @after(side_by_side(*variants))
     def test_attrs_and_info_are_perfs(self, folder):
         self.assert_like_perf(folder)
@@ -300,6 +309,10 @@ class CoreSight(Recording, guest.GuestTest):
     @after(side_by_side(*variants))
     def test_attrs_and_info_are_perfs(self, folder):
         self.assert_like_perf(folder)
+
+    @after(guest.manual_script(without="intel_pt"))
+    def test_the_manual(self, folder):
+        self.assert_manual_recorded(folder)
 
     @after("unspool record -C 0 -m ,64K --flush-period 50ms -- workload cpu=0 send=100")
     def test_a_sink_that_never_interrupts_is_flushed(self, folder):

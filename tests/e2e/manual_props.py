@@ -1,0 +1,72 @@
+"""The files that the manual's commands speak of. A function with a page's name adds those of that page."""
+import functools
+import shutil
+
+from emulation import PROGRAMS, build, record
+from harness import MACHINE, run
+from perf_reader import PerfData
+from snapshots import snapshot_files
+
+SOURCE = PROGRAMS / "sort.c"
+FLASH = 0x8000000
+
+
+@functools.lru_cache(maxsize=None)
+def recorded(cache, architecture, *flags):
+    program = build(cache, architecture, SOURCE, *flags)
+    return program, record(cache, program).capture
+
+
+def copy(source, home, *names):
+    for name in names:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, home / name)
+
+
+def recording(cache, home):
+    for architecture in "x86_64", "aarch64":
+        copy(build(cache, architecture, SOURCE), home, f"app-{architecture}")
+
+
+def coverage(cache, home):
+    """The page builds ./app anew, which must be what these ran."""
+    run("gcc", "-O2", "-g", "-o", "app", "app.c", cwd=home)
+    copy(record(cache, home / "app").capture, home, "tests/first.data", "tests/second.data")
+
+
+def profiles(cache, home):
+    copy(home / "perf.data", home, "monday/morning.data", "monday/evening.data")
+
+
+def android(cache, home):
+    library = build(cache, "aarch64", SOURCE, "-shared", "-fPIC")
+    library = library.rename(library.with_name("libfoo.so"))
+    launcher = library.with_name("launcher")
+    run("aarch64-linux-gnu-gcc", "-o", launcher, library)
+    copy(record(cache, launcher).capture, home, "perf.data", "uploads/first.data", "uploads/second.data")
+    (home / "symbols/lib64").mkdir(parents=True)
+    library.rename(home / "symbols/lib64/libfoo.so")
+
+
+def bare_metal(cache, home):
+    firmware, capture = recorded(cache, "aarch64", "-static", f"-Wl,-Ttext-segment={FLASH:#x}")
+    copy(firmware, home, "firmware.elf")
+    (home / "flash.bin").write_bytes(b"\0" + firmware.read_bytes()[1:])  # its first segment, and no longer ELF
+    copy(home / "flash.bin", home, "snapshot/devices/memory.bin")
+    (home / "etb.bin").write_bytes(PerfData(capture).trace())
+    copy(home / "etb.bin", home, "snapshot/trace.bin")
+    for name, text in snapshot_files(FLASH, trace_id=0x10).items():
+        (home / "snapshot" / name).write_text(text)
+    guest, capture = recorded(cache, "x86_64", "-static")
+    copy(guest, home, "guest.elf")
+    (home / "trace.pt").write_bytes(PerfData(capture).trace())
+
+
+def lay_out(cache, home, page):
+    """What is built and recorded for several pages is kept in `cache`."""
+    program, capture = recorded(cache, MACHINE)
+    copy(SOURCE, home, "app.c")
+    copy(program, home, "app")
+    copy(capture, home, "perf.data")
+    if own := globals().get(page.replace("-", "_")):
+        own(cache, home)
