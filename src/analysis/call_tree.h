@@ -15,7 +15,8 @@ struct call_node {
     uint32_t parent;
     uint32_t number;     /* of the function or the thread */
     uint32_t last_child; /* that was looked for */
-    enum call_node_kind kind;
+    uint32_t depth : 24; /* the root's children have 1 */
+    uint32_t kind : 8;
 };
 
 struct call_tree {
@@ -34,8 +35,13 @@ struct call_visit {
 
 typedef VEC(struct call_visit) call_visits;
 
-/* Lists the nodes below the root whose total is at least `least`, depth first and the heaviest first. False
- * if memory ran out. */
-bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, call_visits *visits);
+static inline void call_visits_free(call_visits *visits)
+{
+    VEC_FREE(visits);
+}
+
+/* Lists the nodes of so many levels below the root whose total is at least `least`, depth first and the
+ * heaviest first. False if memory ran out. */
+bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, uint32_t levels, call_visits *visits);
 
 void call_node_describe(const struct call_node *node, const struct stacks *stacks, struct buffer *text);

@@ -63,10 +63,12 @@ bool costs_from_counts(cost_list *costs, const struct counts *counts, enum group
 struct grouped_frame {
     struct weight start;
     uint32_t group;
+    bool is_outermost; /* of its group, so that recursion counts once */
 };
 
 struct grouped_thread {
     VEC(struct grouped_frame) frames;
+    VEC(uint32_t) open_groups;
     struct weight last;
     uint32_t left_group; /* of the frame that was just left, which a tail call replaces */
 };
@@ -76,29 +78,34 @@ struct grouper {
     const struct functions *functions;
     enum grouping grouping;
     VEC(struct grouped_thread) threads;
-    VEC(uint32_t) open_frames; /* by group, in the thread that came last */
+    VEC(bool) is_open; /* by group, in the thread that came last */
     uint32_t last_thread;
 };
 
-static void count_open_frames(struct grouper *grouper, uint32_t thread, uint32_t change)
+static void mark_open_groups(struct grouper *grouper, uint32_t thread, bool is_open)
 {
-    VEC_EACH (frame, &grouper->threads.items[thread].frames)
-        grouper->open_frames.items[frame->group] += change;
+    VEC_EACH (group, &grouper->threads.items[thread].open_groups)
+        grouper->is_open.items[*group] = is_open;
 }
 
 static bool open_frame(struct grouper *grouper, struct grouped_thread *thread, uint32_t group)
 {
-    if (!VEC_EXTEND_TO(grouper->costs, group + 1) || !VEC_EXTEND_TO(&grouper->open_frames, group + 1))
+    if (!VEC_EXTEND_TO(grouper->costs, group + 1) || !VEC_EXTEND_TO(&grouper->is_open, group + 1))
         return false;
-    grouper->open_frames.items[group]++;
-    return VEC_PUSH(&thread->frames, (struct grouped_frame){thread->last, group});
+    bool is_outermost = !grouper->is_open.items[group];
+    grouper->is_open.items[group] = true;
+    return VEC_PUSH(&thread->frames, (struct grouped_frame){thread->last, group, is_outermost}) &&
+           (!is_outermost || VEC_PUSH(&thread->open_groups, group));
 }
 
 static uint32_t close_frame(struct grouper *grouper, struct grouped_thread *thread)
 {
     const struct grouped_frame *frame = &thread->frames.items[--thread->frames.count];
-    if (!--grouper->open_frames.items[frame->group])
+    if (frame->is_outermost) {
+        grouper->is_open.items[frame->group] = false;
+        thread->open_groups.count--;
         weight_add(&grouper->costs->items[frame->group].total, weight_between(frame->start, thread->last));
+    }
     return frame->group;
 }
 
@@ -122,8 +129,8 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
     if (!VEC_EXTEND_TO(&grouper->threads, batch->thread->number + 1))
         return FAIL_MEMORY(error);
     if (batch->thread->number != grouper->last_thread) {
-        count_open_frames(grouper, grouper->last_thread, UINT32_MAX);
-        count_open_frames(grouper, grouper->last_thread = batch->thread->number, 1);
+        mark_open_groups(grouper, grouper->last_thread, false);
+        mark_open_groups(grouper, grouper->last_thread = batch->thread->number, true);
     }
     struct grouped_thread *thread = &grouper->threads.items[batch->thread->number];
     for (const struct stack_event *event = batch->events; event < batch->events + batch->count; event++) {
@@ -145,10 +152,12 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
 
 static void grouper_free(struct grouper *grouper)
 {
-    VEC_EACH (thread, &grouper->threads)
+    VEC_EACH (thread, &grouper->threads) {
         VEC_FREE(&thread->frames);
+        VEC_FREE(&thread->open_groups);
+    }
     VEC_FREE(&grouper->threads);
-    VEC_FREE(&grouper->open_frames);
+    VEC_FREE(&grouper->is_open);
     grouper->last_thread = 0;
 }
 

@@ -21,6 +21,7 @@ uint32_t frame_pool_push(struct frame_pool *pool, uint32_t below, struct frame f
             *number = pool->all.count++;
             all[*number] = (struct pooled_frame){frame, below, all[below].depth + 1,
                                                  mix_in(all[below].shape + 1, frame.function)};
+            pool->greatest_depth = MAX(pool->greatest_depth, all[*number].depth);
         }
         if (all[*number].below == below && memcmp(&all[*number].frame, &frame, sizeof frame) == 0)
             return (uint32_t)*number;

@@ -32,6 +32,7 @@ struct frame_pool {
     VEC(struct pooled_frame) all;
     struct map numbers;
     VEC(uint32_t) scratch;
+    uint32_t greatest_depth;
     bool failed;
 };
 

@@ -39,6 +39,12 @@ void hypotheses_decide(struct hypotheses *set, struct ruling *ruling);
 uint32_t hypotheses_take_decisions(struct hypotheses *set);
 void hypotheses_forget_decisions(struct hypotheses *set);
 
+/* Of the likeliest one's stack. */
+static inline uint32_t hypotheses_depth(const struct hypotheses *set)
+{
+    return set->all.count ? frame_pool_top(&set->pool, set->all.items[0].state.stack)->depth : 0;
+}
+
 static inline bool hypotheses_are_costly(const struct hypotheses *set)
 {
     enum { MAX_DECISIONS = 1 << 20, SPARE_FRAMES = 1 << 18 };

@@ -1,5 +1,7 @@
 #include "analysis/lessons.h"
 
+#include "analysis/depth_budget.h"
+
 enum { MAX_CALLERS = 1 << 22, MAX_FRESH_STARTS = 4 };
 
 uint64_t lessons_stack_name(uint32_t thread, uint64_t instructions)
@@ -29,8 +31,11 @@ void lessons_learn_caller(struct lessons *lessons, uint64_t name, const struct m
     if (lessons->are_final || lessons->callers.count == MAX_CALLERS)
         return;
     uint64_t *outermost = map_at(&lessons->outermost_callers, name);
-    if (outermost && VEC_PUSH(&lessons->callers,
-                              (struct revealed_caller){move->address, move->function, (uint32_t)*outermost}))
+    uint32_t inner = outermost ? (uint32_t)*outermost : 0;
+    uint32_t depth = inner ? lessons->callers.items[inner - 1].depth + 1 : 1;
+    if (depth > MAX_DEPTH / 2)
+        return;
+    if (outermost && VEC_PUSH(&lessons->callers, (struct revealed_caller){move->address, move->function, inner, depth}))
         *outermost = lessons->callers.count;
     else
         lessons->failed = true;

@@ -10,6 +10,7 @@ struct revealed_caller {
     uint64_t address; /* that was returned to */
     uint32_t function;
     uint32_t inner; /* the one revealed before it, from 1 */
+    uint32_t depth; /* how many were revealed, with this one */
 };
 
 struct lessons {
@@ -17,8 +18,8 @@ struct lessons {
     VEC(struct revealed_caller) callers;
     struct map outermost_callers; /* places in `callers`, from 1, by the name of the stack */
     struct map landings;
-    VEC(uint32_t)
-    disguised_sites; /* jumps that passed for tail calls, so that all that followed was misread */
+    /* Jumps that passed for tail calls, so that all that followed was misread. */
+    VEC(uint32_t) disguised_sites;
     bool must_start_over;
     bool are_final; /* this is the second pass */
     bool have_news;

@@ -36,6 +36,11 @@ struct move {
     uint8_t kind, flags, isa;
 };
 
+static inline bool move_has_site(const struct move *move)
+{
+    return move->kind == MOVE_RETURN || move->kind == MOVE_INDIRECT_JUMP;
+}
+
 /* No code is here, so a run that follows is an arrival. */
 #define NOWHERE (UINT64_C(1) << 63)
 

@@ -12,7 +12,9 @@ struct subject {
 
 static struct pooled_frame top_of(const struct subject *subject, uint32_t stack)
 {
-    return *frame_pool_top(subject->ruling->pool, stack);
+    const struct pooled_frame *top = frame_pool_top(subject->ruling->pool, stack);
+    subject->ruling->budget->visits += top->depth > SHALLOW_DEPTH;
+    return *top;
 }
 
 static const struct function *function_of(const struct ruling *ruling, uint32_t number)
@@ -363,9 +365,8 @@ void ruling_begin(struct ruling *ruling)
 void ruling_apply(struct ruling *ruling, struct stack_state state, uint32_t origin)
 {
     const struct move *move = ruling->move;
-    bool has_site = move->kind == MOVE_RETURN || move->kind == MOVE_INDIRECT_JUMP;
     struct subject subject = {ruling, state, origin,
-                              has_site && ruling->lessons->book.habits.items[move->site] == SITE_LEAPS, 0};
+                              move_has_site(move) && ruling->lessons->book.habits.items[move->site] == SITE_LEAPS, 0};
     switch (move->kind) {
     case MOVE_RETURN: do_return(&subject); break;
     case MOVE_JUMP: replace_top(&subject, FIT_EXACT, state.stack, 0); break;

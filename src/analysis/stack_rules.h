@@ -9,6 +9,7 @@
 
 #include "analysis/landing_region.h"
 #include "analysis/lessons.h"
+#include "analysis/depth_budget.h"
 
 /* A system call that is restarted goes on at its own instruction. */
 enum { RESTART_DISTANCE = 4 };
@@ -32,6 +33,7 @@ struct outcome {
 
 struct ruling {
     struct lessons *lessons;
+    struct depth_budget *budget;
     struct frame_pool *pool;
     const struct move *move;
     uint64_t expected;   /* before an arrival: where the thread should have gone on */

@@ -168,6 +168,7 @@ static bool read_trace(struct stacks *stacks, const struct stack_observer *obser
             !(VEC_PUSH(&stacks->threads, (*thread)->identity) || FAIL_MEMORY(error)))
             return false;
     stacks->guesses = reading.pass.guesses;
+    stacks->abandoned = reading.pass.budget.abandoned;
     return true;
 }
 

@@ -1,9 +1,11 @@
 #include "analysis/thread_stack.h"
 
+#include "base/number.h"
+
 enum {
     USUAL_BATCH = 512,
     MAX_WAITING_EVENTS = 1 << 20,
-    MAX_DEPTH = 1 << 20, /* of calls that never return */
+    USUAL_MOVES = 1 << 16, /* that are made in one go */
 };
 
 struct thread_stack *thread_stack_open(struct stack_pass *pass, struct thread_identity identity)
@@ -46,6 +48,7 @@ static void set_doubt(struct thread_stack *thread, struct stack_event moment, bo
         return;
     thread->is_in_doubt = is_in_doubt;
     thread->pass->guesses += is_in_doubt;
+    depth_budget_show(&thread->pass->budget, thread->shown_depth);
     add_like(thread, moment, STACK_DOUBT, is_in_doubt, false);
 }
 
@@ -108,10 +111,14 @@ static void decide(struct thread_stack *thread, const struct move *move)
     hypotheses_push(&thread->beneath, thread->frames.items, thread->frames.count);
     thread->frames.count = 0;
     ruling->lessons = thread->pass->lessons;
+    ruling->budget = &thread->pass->budget;
     ruling->move = move;
     ruling->expected = thread->expected;
     ruling->stack_name = lessons_stack_name(thread->identity.number, thread->instructions);
     hypotheses_decide(&thread->beneath, ruling);
+    if (ruling->outcomes.count)
+        depth_budget_show(ruling->budget,
+                          hypotheses_depth(&thread->beneath) - ruling->outcomes.items[0].kept);
     if (!thread->failed && (thread->beneath.all.count == 1 || hypotheses_are_costly(&thread->beneath)))
         settle_decisions(thread);
 }
@@ -137,6 +144,38 @@ void thread_stack_lose(struct thread_stack *thread)
     note_stop(thread);
 }
 
+static uint64_t depth_of(const struct thread_stack *thread)
+{
+    return thread->frames.count + hypotheses_depth(&thread->beneath);
+}
+
+static void abandon(struct thread_stack *thread)
+{
+    thread_stack_lose(thread);
+    thread->pass->budget.abandoned++;
+}
+
+static bool can_afford_decision(const struct thread_stack *thread)
+{
+    const struct hypotheses *set = &thread->beneath;
+    uint64_t deep = deep_part(depth_of(thread));
+    if (set->pool.all.count + set->all.count * thread->frames.count > MAX_POOLED_FRAMES ||
+        set->all.count * deep > FREE_VISITS)
+        return false;
+    bool may_be_deep = deep || (set->has_parked && set->pool.greatest_depth > SHALLOW_DEPTH);
+    return !may_be_deep || !depth_budget_is_spent(&thread->pass->budget);
+}
+
+/* If the stack has become too costly, the move's target is taken as the first that is known of a new one. */
+static void decide_or_abandon(struct thread_stack *thread, struct move move)
+{
+    if (move.kind != MOVE_ARM && !can_afford_decision(thread)) {
+        abandon(thread);
+        move.kind = MOVE_ARRIVAL;
+    }
+    decide(thread, &move);
+}
+
 static bool starts_program(const struct thread_stack *thread, const struct move *move)
 {
     const struct image *image = functions_get(thread->pass->lessons->book.functions, move->function)->image;
@@ -154,7 +193,7 @@ static NEVER_INLINE void arrive(struct thread_stack *thread, struct graph *graph
         return;
     if (starts_program(thread, &move) && thread->instructions)
         thread_stack_lose(thread);
-    decide(thread, &move);
+    decide_or_abandon(thread, move);
     thread->next_arrival = MOVE_ARRIVAL;
 }
 
@@ -173,7 +212,7 @@ static NEVER_INLINE void make_rare_move(struct thread_stack *thread, const struc
         thread->failed |= !VEC_PUSH(&thread->frames,
                                     (struct frame){move->address, move->function, .flags = FRAME_INTERRUPTS});
     } else {
-        decide(thread, move);
+        decide_or_abandon(thread, *move);
     }
 }
 
@@ -282,8 +321,9 @@ static bool make_moves(struct thread_stack *thread, const struct move_cache *cac
     return true;
 }
 
-/* First picks out, with no branch to mispredict, the runs that have moves or do not join. */
-static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch)
+/* First picks out, with no branch to mispredict, the runs that have moves or do not join. Goes on from
+ * run `*done`, and stops early if the runs are unusually long. */
+static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch, size_t *done)
 {
     struct move_book *book = &thread->pass->lessons->book;
     struct move_cache *cache = move_book_cache(book, batch->graph);
@@ -292,8 +332,8 @@ static bool follow_runs(struct thread_stack *thread, const struct flow_batch *ba
     const struct run_moves *runs = cache->runs.items;
     struct busy_run busy[FLOW_BATCH_RUNS], *end = busy;
     uint64_t instructions = thread->instructions, expected = thread->expected;
-    size_t move_count = 0;
-    for (size_t i = 0; i < batch->count; i++) {
+    size_t move_count = 0, i = *done;
+    for (; i < batch->count && move_count < USUAL_MOVES; i++) {
         const struct run_moves *run = &runs[batch->runs[i]];
         if (UNLIKELY(!run->first) && !move_book_add_run(book, cache, batch->graph, batch->runs[i]))
             return false;
@@ -304,6 +344,8 @@ static bool follow_runs(struct thread_stack *thread, const struct flow_batch *ba
         instructions += run->instructions;
         move_count += run->count;
     }
+    *done = i;
+    thread->pass->budget.instructions += instructions - thread->instructions;
     bool ok = make_moves(thread, cache, batch->graph, busy, end, move_count);
     thread->instructions = instructions;
     thread->expected = expected;
@@ -364,6 +406,8 @@ static bool deliver(struct thread_stack *thread, size_t least)
         mark_count += batch.events[i].kind == STACK_MARK;
     drop_first(thread->marks.items, &thread->marks.count, mark_count, sizeof *thread->marks.items);
     drop_first(thread->events.items, &thread->events.count, batch.count, sizeof *thread->events.items);
+    if (!thread->events.count && thread->events.room > USUAL_MOVES)
+        VEC_FREE(&thread->events);
     thread->timed_count -= batch.count;
     thread->first_undecided -= thread->first_undecided == SIZE_MAX ? 0 : batch.count;
     return true;
@@ -380,25 +424,49 @@ static void catch_up(struct thread_stack *thread, uint64_t time)
     thread->clock.is_set = true;
 }
 
-bool thread_stack_follow(struct thread_stack *thread, const struct flow_batch *batch)
+static bool limit_depth(struct thread_stack *thread)
 {
-    if (batch->count) {
-        catch_up(thread, batch->context.time);
-        thread->failed |= !follow_runs(thread, batch);
-    }
-    if (batch->event.kind == FLOW_GAP || batch->event.kind == FLOW_REMARK)
-        take_event(thread, &batch->event);
-    if (thread->frames.count + thread->shown_depth > MAX_DEPTH)
-        thread_stack_lose(thread);
+    struct depth_budget *budget = &thread->pass->budget;
+    uint64_t depth = depth_of(thread);
+    if (depth <= thread->greatest_depth && depth <= MAX_DEPTH)
+        return true;
+    budget->deep_frames += deep_part(depth) - MIN(deep_part(depth), deep_part(thread->greatest_depth));
+    thread->greatest_depth = MAX(thread->greatest_depth, depth);
+    if (depth > MAX_DEPTH)
+        abandon(thread);
+    return budget->deep_frames <= MAX_DEEP_FRAMES ||
+           FAIL(thread->pass->error,
+                "calls nest too deep to follow: the threads' stacks have over %s frames; choose a thread "
+                "with --tid",
+                number_grouped(MAX_DEEP_FRAMES).text);
+}
+
+/* `time` is that of a timestamp that comes here, or 0. */
+static bool pass_on(struct thread_stack *thread, const struct stream *stream, uint64_t time)
+{
+    const struct stack_observer *observer = thread->pass->observer;
+    if (!limit_depth(thread))
+        return false;
     bool is_crowded = thread->events.count > MAX_WAITING_EVENTS;
     if (is_crowded && thread->first_undecided < MAX_WAITING_EVENTS / 2)
         settle_decisions(thread);
-    if (batch->event.kind == FLOW_TIME)
-        settle_times(thread, batch->after->time);
-    else if (is_crowded || !batch->stream->has_clock || !thread->pass->observer ||
-             !thread->pass->observer->wants_time)
-        settle_times(thread, 0);
+    if (time || is_crowded || !stream->has_clock || !observer || !observer->wants_time)
+        settle_times(thread, time);
     return deliver(thread, USUAL_BATCH);
+}
+
+bool thread_stack_follow(struct thread_stack *thread, const struct flow_batch *batch)
+{
+    if (batch->count)
+        catch_up(thread, batch->context.time);
+    for (size_t done = 0; done < batch->count && !thread->failed;) {
+        thread->failed |= !follow_runs(thread, batch, &done);
+        if (done < batch->count && !pass_on(thread, batch->stream, 0))
+            return false;
+    }
+    if (batch->event.kind == FLOW_GAP || batch->event.kind == FLOW_REMARK)
+        take_event(thread, &batch->event);
+    return pass_on(thread, batch->stream, batch->event.kind == FLOW_TIME ? batch->after->time : 0);
 }
 
 bool thread_stack_finish(struct thread_stack *thread)

@@ -11,6 +11,7 @@ struct stack_pass {
     struct lessons *lessons;
     const struct stack_observer *observer; /* NULL while nobody is listening */
     struct ruling ruling;
+    struct depth_budget budget;
     VEC(struct stack_event) scratch;
     uint64_t guesses; /* stretches in which a stack was in doubt */
     struct error *error;
@@ -25,6 +26,7 @@ struct thread_stack {
     VEC(struct frame) frames;
     struct hypotheses beneath;
     uint32_t shown_depth; /* of what is beneath, as the decided events have it */
+    uint64_t greatest_depth;
     bool is_in_doubt;
     bool failed;
 

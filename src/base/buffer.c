@@ -65,19 +65,6 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     }
 }
 
-void buffer_add_name(struct buffer *buffer, const char *name, bool escape_spaces)
-{
-    for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
-        bool utf8_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        if (utf8_control)
-            buffer_printf(buffer, "\\x%02x", *at++);
-        if (utf8_control || *at < ' ' || *at == 0x7f || (*at == ' ' && escape_spaces))
-            buffer_printf(buffer, "\\x%02x", *at);
-        else
-            buffer_add_byte(buffer, *at);
-    }
-}
-
 const char *buffer_text(struct buffer *buffer)
 {
     uint8_t *end = buffer_room(buffer, 1);

@@ -45,9 +45,6 @@ void buffer_add_text(struct buffer *buffer, const char *text);
 void buffer_add_hex(struct buffer *buffer, uint64_t value);
 PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...);
 
-/* Adds a name from a capture or a binary, with control codes (and spaces, on request) as \xNN. */
-void buffer_add_name(struct buffer *buffer, const char *name, bool escape_spaces);
-
 /* The content as a C string, valid until the buffer changes. */
 const char *buffer_text(struct buffer *buffer);
 

@@ -16,6 +16,12 @@ struct number_text {
 /* With commas between the thousands. */
 struct number_text number_grouped(uint64_t value);
 
+/* The ending of a noun that follows a count. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* Seconds, with nine decimals. */
 struct number_text number_as_time(uint64_t nanoseconds);
 

@@ -151,6 +151,10 @@ bool output_file_commit(struct output_file *file, struct error *error)
 {
     if (!file->target)
         return true;
+    /* A network file system tells of a full disk only when a descriptor is closed. */
+    int copy = dup(file->descriptor);
+    if (copy >= 0 && close(copy) != 0)
+        return FAIL_ERRNO(error, "cannot write %s", file->name);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);

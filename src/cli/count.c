@@ -5,8 +5,9 @@
 #include "export/json.h"
 #include "record/child.h"
 #include "record/counter.h"
+#include "base/printable.h"
+#include "cli/process.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define USUAL_EVENTS "task-clock,page-faults,cycles,instructions,branches,branch-misses"
@@ -86,9 +87,7 @@ static bool prepare(struct job *job, struct error *error)
 /* Only of the usual events may some be missing: one that was asked for is worth no run without it. */
 static bool open_counters(struct job *job, pid_t pid, struct error *error)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    allow_many_open_files();
     VEC_EACH (item, &job->items) {
         if (!counter_open(&item->counter, job->catalog.root, job->options->counts_all_cpus ? -1 : pid,
                           error) &&
@@ -130,8 +129,7 @@ static bool run_program(struct job *job, const char *const *command, struct chil
     if (!child_release(child, path, error))
         return false;
     child_wait(child);
-    if (child->signal)
-        tell_user("%s ended with signal %d (%s)", command[0], child->signal, strsignal(child->signal));
+    tell_signal(command[0], child->signal);
     return read_counters(job, error);
 }
 

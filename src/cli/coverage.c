@@ -4,6 +4,7 @@
 #include "export/coverage_summary.h"
 #include "export/drcov.h"
 #include "export/lcov.h"
+#include "cli/output.h"
 
 #include <fnmatch.h>
 #include <unistd.h>
@@ -163,10 +164,13 @@ static bool write_sources(struct job *job, enum format format, struct error *err
                            "matched against whole paths");
     AUTO_FREE char *here = getcwd(NULL, 0);
     AUTO(buffer_free) struct buffer summary = {0};
-    if (format == FORMAT_SUMMARY || !output_file_is_standard(&job->output))
+    struct shortfall shortfall = merged_input_shortfall(&job->input);
+    if (format == FORMAT_SUMMARY || !output_file_is_standard(&job->output)) {
         coverage_add_summary(&coverage, here, &summary);
+        shortfall_describe(shortfall, "# ", ", so more may have run\n", &summary);
+    }
     bool is_written = format == FORMAT_SUMMARY ? output_file_drain(&job->output, &summary, error)
-                                               : lcov_write(&coverage, &job->output, error);
+                                               : lcov_write(&coverage, shortfall, &job->output, error);
     return is_written && output_file_commit(&job->output, error) &&
            buffer_drain(&summary, STDOUT_FILENO, error);
 }
@@ -178,13 +182,12 @@ static int run(const struct invocation *call, struct error *error)
     AUTO(job_close) struct job job = {.options = options};
     if (format == FORMAT_DRCOV && (options->includes.count || options->excludes.count))
         return FAIL_USAGE(error, "drcov knows no source files to include or exclude; --dso chooses binaries");
-    if (!output_file_open(&job.output, options->output, error))
-        return STATUS_FAILED;
-    if (format == FORMAT_DRCOV && isatty(job.output.descriptor))
-        return FAIL_USAGE(error, "drcov is binary, so name a file with -o");
+    int status = output_open(&job.output, options->output, format == FORMAT_DRCOV ? "drcov" : NULL, call, error);
+    if (status != STATUS_OK)
+        return status;
     if (options->dsos.count && chosen_binary_is_file(options->dsos.items[0]))
         job.input.known_binary = options->dsos.items[0];
-    int status = merged_input_open(&job.input, call, error);
+    status = merged_input_open(&job.input, call, error);
     if (status != STATUS_OK)
         return status;
     if (!choose_images(&job, error) ||

@@ -1,12 +1,11 @@
 #include "cli/input.h"
 #include "cli/progress_bar.h"
 #include "export/listing.h"
-
-#include <unistd.h>
+#include "cli/output.h"
 
 struct listing_options {
     unsigned show;
-    const char *fields;
+    const char *fields, *output;
     bool is_merged;
 };
 
@@ -17,6 +16,7 @@ static const struct option_spec specs[] = {
      "the columns; +NAME and -NAME change the usual ones"},
     {"merge", 0, OPTION_FLAG, offsetof(struct listing_options, is_merged), NULL,
      "merge the streams in time order"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct listing_options, output), "FILE", "where to write; standard output by default"},
     {0},
 };
 
@@ -29,15 +29,16 @@ static int run(const struct invocation *call, struct error *error)
         return STATUS_USAGE;
     AUTO(input_close) struct input input = {0};
     AUTO(gap_log_free) struct gap_log gaps = {0};
-    int status = input_open(&input, call, error);
-    if (status != STATUS_OK)
+    AUTO(output_file_close) struct output_file output = {0};
+    int status = output_open(&output, options->output, NULL, call, error);
+    if (status != STATUS_OK || (status = input_open(&input, call, error)) != STATUS_OK)
         return status;
     VEC_EACH (stream, &input.capture->streams)
         if (listing.is_merged && !(*stream)->has_clock &&
             selection_has_stream(&input.decode.selection, *stream))
             tell_user("%s has no timestamps, so it is listed in one stretch", (*stream)->name);
-    progress_bar_make_way_for(STDOUT_FILENO);
-    if (!listing_write(&listing, input.capture, &input.decode, STDOUT_FILENO, &gaps, error))
+    progress_bar_make_way_for(output.descriptor);
+    if (!listing_write(&listing, input.capture, &input.decode, output.descriptor, &gaps, error) || !output_file_commit(&output, error))
         return STATUS_FAILED;
     if (!listing.has_records)
         input_explain_emptiness(&input, &gaps);

@@ -3,6 +3,7 @@
 #include "export/event_list.h"
 #include "export/json.h"
 #include "pmu/encoding.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 #include <unistd.h>

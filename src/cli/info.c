@@ -1,11 +1,14 @@
 #include "base/number.h"
 #include "cli/input.h"
+#include "base/printable.h"
 
 #include <unistd.h>
 
 static void add_fact(struct buffer *text, const char *name, const char *value)
 {
-    buffer_printf(text, "%-14s", name);
+    enum { NAME_WIDTH = 13 };
+    buffer_add_name(text, name, false);
+    buffer_printf(text, "%*s ", NAME_WIDTH - (int)MIN(strlen(name), NAME_WIDTH), "");
     buffer_add_name(text, value, false);
     buffer_add_byte(text, '\n');
 }
@@ -78,6 +81,8 @@ static int run(const struct invocation *call, struct error *error)
     add_fact(&text, "format", capture->format);
     if (capture->is_emulated)
         add_fact(&text, "emulated", "yes: a nanosecond of its time stands for one instruction");
+    if (capture->is_incomplete)
+        add_fact(&text, "incomplete", "yes: trace may be missing");
     VEC_EACH (fact, &capture->facts)
         add_fact(&text, fact->name, fact->value);
     buffer_add_text(&text, capture->streams.count ? "\nStreams:\n" : "\nNo trace was saved.\n");
@@ -89,7 +94,9 @@ static int run(const struct invocation *call, struct error *error)
     VEC_EACH (image, &capture->images.all)
         if (!(*image)->is_unlisted)
             add_image(&text, *image);
-    return buffer_drain(&text, STDOUT_FILENO, error) ? STATUS_OK : STATUS_FAILED;
+    if (!buffer_drain(&text, STDOUT_FILENO, error))
+        return STATUS_FAILED;
+    return input.is_strict && capture->is_incomplete ? STATUS_GAPS : STATUS_OK;
 }
 
 static const struct example examples[] = {

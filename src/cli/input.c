@@ -115,17 +115,17 @@ int input_open_path(struct input *input, const struct input_options *options, co
     return STATUS_OK;
 }
 
+const char *input_first_path(const struct invocation *call)
+{
+    return call->input->path ? call->input->path : call->operands.count ? call->operands.items[0] : "perf.data";
+}
+
 int input_open(struct input *input, const struct invocation *call, struct error *error)
 {
-    const char *path = call->input->path;
-    if (call->operands.count > (path ? 0 : 1))
+    if (call->operands.count > (call->input->path ? 0 : 1))
         return FAIL_USAGE(error, "this command reads one capture, and '%s' is one too many",
                           *VEC_LAST(&call->operands));
-    return input_open_path(input, call->input,
-                           call->operands.count ? call->operands.items[0]
-                           : path               ? path
-                                                : "perf.data",
-                           error);
+    return input_open_path(input, call->input, input_first_path(call), error);
 }
 
 void input_close(struct input *input)
@@ -160,7 +160,7 @@ void input_tell_skipped_streams(const struct input *input)
 void input_tell_gaps(const struct images *images, const struct gap_log *gaps, const char *if_found)
 {
     if (gaps->total)
-        tell_user("the result has %s gap%s:", number_grouped(gaps->total).text, gaps->total == 1 ? "" : "s");
+        tell_user("the result has %s gap%s:", number_grouped(gaps->total).text, plural(gaps->total));
     for (enum gap_cause cause = 0; cause < GAP_CAUSE_COUNT; cause++) {
         if (gaps->by_cause[cause])
             tell_user("  %s: %s; %s", number_grouped(gaps->by_cause[cause]).text, gap_cause_text(cause),
@@ -177,12 +177,16 @@ int input_finish(const struct input *input, const struct gap_log *gaps)
     return input->is_strict && (gaps->total || input->capture->is_incomplete) ? STATUS_GAPS : STATUS_OK;
 }
 
+const char *input_emptiness(const struct gap_log *gaps, bool has_selection)
+{
+    return gaps->total     ? "all of the trace falls in gaps"
+           : has_selection ? "nothing in the trace fits the selection"
+                           : "the trace shows nothing of that kind";
+}
+
 void input_explain_emptiness(const struct input *input, const struct gap_log *gaps)
 {
     const struct selection *selection = &input->decode.selection;
     tell_user("the result is empty: %s",
-              gaps->total ? "all of the trace falls in gaps"
-              : selection_has_window(selection) || selection_picks_threads(selection)
-                  ? "nothing in the trace fits the selection"
-                  : "the trace shows nothing of that kind");
+              input_emptiness(gaps, selection_has_window(selection) || selection_picks_threads(selection)));
 }

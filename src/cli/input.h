@@ -25,6 +25,9 @@ struct input {
     id_vector pids, tids;
 };
 
+/* What -i names, or else the first operand, or else perf.data. */
+const char *input_first_path(const struct invocation *call);
+
 /* These return an exit status, and print the capture's warnings. A zeroed input can be closed. */
 int input_open(struct input *input, const struct invocation *call, struct error *error);
 int input_open_path(struct input *input, const struct input_options *options, const char *path,
@@ -38,5 +41,6 @@ int input_finish(const struct input *input, const struct gap_log *gaps);
 void input_tell_skipped_streams(const struct input *input);
 void input_tell_gaps(const struct images *images, const struct gap_log *gaps, const char *if_found);
 
-/* Says why a result has nothing in it. */
+/* Why a result has nothing in it; the second says so. */
+const char *input_emptiness(const struct gap_log *gaps, bool has_selection);
 void input_explain_emptiness(const struct input *input, const struct gap_log *gaps);

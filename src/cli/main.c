@@ -6,6 +6,8 @@
 #include "cli/input.h"
 #include "cli/progress_bar.h"
 #include "unspool/unspool.h"
+#include "base/printable.h"
+#include "cli/process.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -107,6 +109,7 @@ int main(int argc, char **argv)
 {
     struct error error = {0};
     const struct command *command = argc > 1 ? command_named(argv[1]) : NULL;
+    process_prepare(command && command->runs_program);
     int status = command ? run(command, argc - 2, argv + 2, &error) : run_without_command(argc, argv, &error);
     if (status != STATUS_OK && error.message[0]) {
         tell_user("%s", error.message);

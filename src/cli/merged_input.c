@@ -49,10 +49,15 @@ static bool add_lines(path_list *paths, FILE *list, const char *name, struct err
     return true;
 }
 
+bool operand_is_list(const char *operand)
+{
+    return operand[0] == '@' && access(operand, F_OK) != 0;
+}
+
 /* A list may be a pipe, as in @<(find ...). */
 static bool add_operand(path_list *paths, const char *operand, struct error *error)
 {
-    if (operand[0] != '@' || access(operand, F_OK) == 0)
+    if (!operand_is_list(operand))
         return add_path(paths, operand, error);
     const char *name = operand + 1;
     FILE *list = strcmp(name, "-") == 0 ? stdin : fopen(name, "re");
@@ -66,8 +71,7 @@ static bool add_operand(path_list *paths, const char *operand, struct error *err
 
 static bool list_paths(path_list *paths, const struct invocation *call, struct error *error)
 {
-    const char *option = call->input->path;
-    if ((option || !call->operands.count) && !add_operand(paths, option ? option : "perf.data", error))
+    if ((call->input->path || !call->operands.count) && !add_operand(paths, input_first_path(call), error))
         return false;
     VEC_EACH (operand, &call->operands)
         if (!add_operand(paths, *operand, error))
@@ -102,8 +106,15 @@ static bool add_counts(struct merged_input *input, const char *path, counts_read
         return FAIL(error, "%s holds only counts, with no streams, threads or times to select by", path);
     AUTO(file_close_at) struct file *file = file_open(path, error);
     AUTO(buffer_free) struct buffer bytes = {0};
-    return file && file_read_into(file, 0, file->size, &bytes, error) &&
-           reader(&input->set, bytes.bytes, bytes.size, error);
+    uint64_t known_incomplete = input->set.incomplete_captures;
+    if (!file || !file_read_into(file, 0, file->size, &bytes, error) ||
+        !reader(&input->set, bytes.bytes, bytes.size, error))
+        return false;
+    uint64_t incomplete = input->set.incomplete_captures - known_incomplete;
+    if (incomplete)
+        tell_user("%s: it holds the counts of %s incomplete capture%s", path, number_grouped(incomplete).text,
+                  plural(incomplete));
+    return true;
 }
 
 static int add_capture(struct merged_input *merged, const struct input_options *options, const char *path,
@@ -207,6 +218,11 @@ void merged_input_close(struct merged_input *input)
     count_set_free(&input->set);
 }
 
+struct shortfall merged_input_shortfall(const struct merged_input *input)
+{
+    return (struct shortfall){input->set.gaps.total, input->set.incomplete_captures || input->skipped};
+}
+
 int merged_input_finish(const struct merged_input *input)
 {
     const struct count_set *set = &input->set;
@@ -214,13 +230,11 @@ int merged_input_finish(const struct merged_input *input)
     if (input->skipped)
         tell_user("%s input%s skipped", number_grouped(input->skipped).text,
                   input->skipped == 1 ? " was" : "s were");
-    bool is_whole = !set->gaps.total && !set->incomplete_captures && !input->skipped;
-    return input->is_strict && !is_whole ? STATUS_GAPS : STATUS_OK;
+    return input->is_strict && shortfall_exists(merged_input_shortfall(input)) ? STATUS_GAPS : STATUS_OK;
 }
 
 const char *merged_input_emptiness(const struct merged_input *input)
 {
-    return input->set.gaps.total  ? "all of the trace falls in gaps"
-           : input->has_selection ? "nothing in the trace fits the selection"
-                                  : "the capture has no trace of any instruction";
+    return input->set.gaps.total || input->has_selection ? input_emptiness(&input->set.gaps, input->has_selection)
+                                                         : "the capture has no trace of any instruction";
 }

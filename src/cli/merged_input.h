@@ -4,6 +4,7 @@
 
 #include "analysis/count_set.h"
 #include "cli/input.h"
+#include "export/shortfall.h"
 
 struct merged_input {
     const char *known_binary; /* the caller may name a file that is searched before --binaries */
@@ -17,11 +18,16 @@ struct merged_input {
 int merged_input_open(struct merged_input *input, const struct invocation *call, struct error *error);
 void merged_input_close(struct merged_input *input);
 
+struct shortfall merged_input_shortfall(const struct merged_input *input);
+
 /* Sums up the gaps and the skipped inputs, and returns the exit status of a command that has a result. */
 int merged_input_finish(const struct merged_input *input);
 
 /* Why no instruction was counted. */
 const char *merged_input_emptiness(const struct merged_input *input);
+
+/* Whether it is @FILE, and not a file of that name. */
+bool operand_is_list(const char *operand);
 
 /* Whether a path holds counts and no trace. */
 bool path_holds_counts(const char *path);

@@ -1,11 +1,22 @@
 #include "decode/packets.h"
 #include "cli/input.h"
+#include "base/printable.h"
+#include "cli/output.h"
+#include "export/shortfall.h"
 
-#include <unistd.h>
+enum { KIND_WIDTH = 12 };
 
-enum { WRITE_SIZE = 1 << 16, KIND_WIDTH = 12 };
+struct packets_options {
+    const char *output;
+};
+
+static const struct option_spec specs[] = {
+    {"output", 'o', OPTION_TEXT, offsetof(struct packets_options, output), "FILE", "where to write; standard output by default"},
+    {0},
+};
 
 struct printer {
+    struct output_file output;
     struct buffer text;
     struct gap_log gaps;
     uint64_t packet_count;
@@ -13,6 +24,7 @@ struct printer {
 
 static void printer_free(struct printer *printer)
 {
+    output_file_close(&printer->output);
     buffer_free(&printer->text);
     gap_log_free(&printer->gaps);
 }
@@ -35,31 +47,37 @@ static bool print_packet(void *context, uint64_t offset, const char *kind, const
                                                           : GAP_CUT_PACKET};
     if (gap.cause != GAP_CUT_PACKET || strcmp(kind, "cut") == 0)
         gap_log_add(&printer->gaps, &gap);
-    return text->size < WRITE_SIZE || buffer_drain(text, STDOUT_FILENO, error);
+    return output_file_drain_if_full(&printer->output, text, error);
+}
+
+static bool print_streams(struct printer *printer, const struct input *input, struct error *error)
+{
+    struct buffer *text = &printer->text;
+    shortfall_describe((struct shortfall){.is_incomplete = input->capture->is_incomplete}, "# ", "\n", text);
+    VEC_EACH (stream, &input->capture->streams) {
+        if (!selection_has_stream(&input->decode.selection, *stream))
+            continue;
+        buffer_add_text(text, "# stream ");
+        buffer_add_name(text, (*stream)->name, false);
+        buffer_add_byte(text, '\n');
+        if (!visit_packets(*stream, decode_simd(&input->decode), print_packet, printer, error))
+            return false;
+    }
+    return output_file_drain(&printer->output, text, error) && output_file_commit(&printer->output, error);
 }
 
 static int run(const struct invocation *call, struct error *error)
 {
+    const struct packets_options *options = call->options;
     AUTO(input_close) struct input input = {0};
     AUTO(printer_free) struct printer printer = {0};
-    int status = input_open(&input, call, error);
-    if (status != STATUS_OK)
+    int status = output_open(&printer.output, options->output, NULL, call, error);
+    if (status != STATUS_OK || (status = input_open(&input, call, error)) != STATUS_OK)
         return status;
     const struct selection *selection = &input.decode.selection;
     if (selection_has_window(selection) || selection_picks_threads(selection))
         return FAIL_USAGE(error, "packets can be selected only by --stream");
-    if (!selection_check(selection, input.capture, error))
-        return STATUS_FAILED;
-    VEC_EACH (stream, &input.capture->streams) {
-        if (!selection_has_stream(selection, *stream))
-            continue;
-        buffer_add_text(&printer.text, "# stream ");
-        buffer_add_name(&printer.text, (*stream)->name, false);
-        buffer_add_byte(&printer.text, '\n');
-        if (!visit_packets(*stream, decode_simd(&input.decode), print_packet, &printer, error))
-            return STATUS_FAILED;
-    }
-    if (!buffer_drain(&printer.text, STDOUT_FILENO, error))
+    if (!selection_check(selection, input.capture, error) || !print_streams(&printer, &input, error))
         return STATUS_FAILED;
     if (!printer.packet_count)
         tell_user("the result is empty: the trace has no sync point from which to read packets");
@@ -78,6 +96,8 @@ const struct command packets_command = {
     .description = "A line has a packet's offset in the file, in hex, then its kind and its payload. Other "
                    "lines start with #. No binary is needed.",
     .examples = examples,
+    .options = specs,
+    .options_size = sizeof(struct packets_options),
     .reads_captures = true,
     .run = run,
 };

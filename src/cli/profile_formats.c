@@ -15,7 +15,7 @@ enum { FEW_INSTRUCTIONS = 1000 };
     "llvm-bolt %B --data %P.fdata -o %B.bolted --reorder-blocks=ext-tsp --split-functions"
 
 const struct profile_format profile_formats[PROFILE_FORMAT_COUNT] = {
-    {"prof", NULL, .needs_lines = true,
+    {"prof", NULL, .needs_lines = true, .has_comments = true,
      .next_commands = "clang -O2 -g -fdebug-info-for-profiling -fprofile-sample-use=%P ..."},
     {"ranges", llvm_ranges_write, .needs_lines = true,
      .next_commands = "llvm-profgen --unsymbolized-profile=%P --binary=%B --output=%P.prof"},
@@ -90,7 +90,7 @@ bool profile_format_write(const struct profile_format *format, const struct coun
     if (!binary_counts_make(&own, &set->counts, image, uses_offsets))
         return FAIL_MEMORY(error);
     if (!own.instructions)
-        return FAIL(error, "%s is no ELF file that gives addresses to the code that ran", own.binary->path);
+        return FAIL(error, "it is no ELF file that gives addresses to the code that ran");
     if (!format->needs_lines && format->write)
         format->write(&own, out);
     else if (!write_with_lines(format, &own, out, error))

@@ -13,7 +13,7 @@ struct profile_format {
     const char *extension;
     void (*write)(const struct binary_counts *own,
                   struct buffer *out); /* NULL for a profile by source line */
-    bool needs_lines, uses_offsets;
+    bool needs_lines, uses_offsets, has_comments;
     const char *shared_heading; /* if set, several binaries go in one file, after this line */
     const char *next_commands;  /* a line each, with %P for the profile and %B for the binary */
 };

@@ -5,6 +5,7 @@
 #include "record/readiness.h"
 #include "record/setup.h"
 #include "unspool/unspool.h"
+#include "cli/process.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,11 +3,11 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "record/linker_steps.h"
+#include "cli/process.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -153,13 +153,10 @@ static bool hold_program(struct session *session, struct error *error)
 }
 
 /* After the program's fork, so that it inherits none of this. There is a descriptor for each thread on each
- * CPU, and a file that grows too large must be an error rather than a signal. */
+ * CPU. */
 static bool prepare_process(struct session *session, struct error *error)
 {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    signal(SIGXFSZ, SIG_IGN);
+    allow_many_open_files();
     sigset_t watched = child_relayed_signals();
     sigaddset(&watched, SIGUSR2);
     sigaddset(&watched, SIGCHLD);
@@ -240,12 +237,6 @@ void tell_warnings(const struct buffer *warnings)
 {
     for (size_t i = 0; warnings_get(warnings, i); i++)
         tell_user("%s", warnings_get(warnings, i));
-}
-
-void tell_signal(const char *program, int signal)
-{
-    if (signal)
-        tell_user("%s ended with signal %d (%s)", program, signal, strsignal(signal));
 }
 
 static void report(const struct session *session, const struct recorder_summary *summary)

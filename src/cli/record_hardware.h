@@ -18,9 +18,8 @@ const char *hardware_option_given(const struct hardware_options *given);
 /* Whether they say what to trace, so that no program is needed. */
 bool hardware_has_target(const struct hardware_options *given);
 
-/* What any source of trace has to say at the end. A signal of 0 is none. */
+/* What any source of trace has to say at the end. */
 void tell_warnings(const struct buffer *warnings);
-void tell_signal(const char *program, int signal);
 
 /* Returns the exit status. */
 int record_on_hardware(const struct hardware_options *given, const struct record_request *request,

@@ -3,8 +3,8 @@
 #include "cli/stack_input.h"
 #include "export/flame_graph.h"
 #include "export/function_report.h"
-
-#include <unistd.h>
+#include "cli/output.h"
+#include "export/folded.h"
 
 enum { USUAL_LIMIT = 30 };
 static const double USUAL_MIN_PERCENT = 1;
@@ -117,7 +117,7 @@ static int report_counts(struct request *request, const struct invocation *call,
     struct report report = request->report;
     const struct counts *counts = &input.set.counts;
     report.places = &places;
-    report.gaps = input.set.gaps.total;
+    report.shortfall = merged_input_shortfall(&input);
     bool ok = (functions_open(&functions, &input.set.images) || FAIL_MEMORY(error)) &&
               (request->function
                    ? function_report_write(&report, request->function, counts, &(duration_list){0}, error)
@@ -136,7 +136,7 @@ static int report_counts(struct request *request, const struct invocation *call,
 /* Completes a report once the stacks have been followed. */
 static bool take_stock(struct report *report, struct error *error)
 {
-    report->gaps = report->stacks->gaps.total;
+    report->shortfall = (struct shortfall){report->stacks->gaps.total, report->stacks->capture->is_incomplete};
     return !report->by_time || report->stacks->has_time ||
            FAIL(error, "%s has no timestamps, so it can be measured only in instructions",
                 report->stacks->capture->path);
@@ -200,9 +200,8 @@ static int report_stacks(struct request *request, const struct invocation *call,
 
 static bool is_one_capture(const struct invocation *call)
 {
-    const char *path = call->operands.count ? call->operands.items[0] : call->input->path;
-    return call->operands.count + (call->input->path != NULL) <= 1 &&
-           (!path || ((path[0] != '@' || access(path, F_OK) == 0) && !path_holds_counts(path)));
+    const char *path = input_first_path(call);
+    return call->operands.count + (call->input->path != NULL) <= 1 && !operand_is_list(path) && !path_holds_counts(path);
 }
 
 static int run(const struct invocation *call, struct error *error)
@@ -216,10 +215,9 @@ static int run(const struct invocation *call, struct error *error)
             error, "time, totals, threads and call stacks come from one capture; a counts file or a sum "
                    "of several inputs has only instructions and calls");
     AUTO(output_file_close) struct output_file output = {0};
-    if (!output_file_open(&output, options->output, error))
-        return STATUS_FAILED;
-    if (request.format == FORMAT_FLAME && isatty(output.descriptor))
-        return FAIL_USAGE(error, "a flame graph is not for a terminal; name a file with -o");
+    int status = output_open(&output, options->output, request.format == FORMAT_FLAME ? "a flame graph" : NULL, call, error);
+    if (status != STATUS_OK)
+        return status;
     request.report.output = &output;
     bool follows_stacks = request.needs_stacks || (request.function && is_one_capture(call));
     return (follows_stacks ? report_stacks : report_counts)(&request, call, error);

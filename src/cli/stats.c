@@ -1,11 +1,11 @@
 #include "export/stats.h"
 #include "cli/input.h"
-
-#include <unistd.h>
+#include "cli/output.h"
 
 enum { USUAL_LISTED_GAPS = 40 };
 
 struct stats_options {
+    const char *output;
     bool is_json, lists_all_gaps;
 };
 
@@ -13,6 +13,7 @@ static const struct option_spec specs[] = {
     {"json", 0, OPTION_FLAG, offsetof(struct stats_options, is_json), NULL, "write one JSON object"},
     {"all-gaps", 0, OPTION_FLAG, offsetof(struct stats_options, lists_all_gaps), NULL,
      "list every gap, as --json does"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct stats_options, output), "FILE", "where to write; standard output by default"},
     {0},
 };
 
@@ -23,13 +24,14 @@ static int run(const struct invocation *call, struct error *error)
     AUTO(tally_free)
     struct tally tally = {.gaps.keep_limit = options->is_json || options->lists_all_gaps ? MAX_KEPT_GAPS
                                                                                          : USUAL_LISTED_GAPS};
-    int status = input_open(&input, call, error);
-    if (status != STATUS_OK)
+    AUTO(output_file_close) struct output_file output = {0};
+    int status = output_open(&output, options->output, NULL, call, error);
+    if (status != STATUS_OK || (status = input_open(&input, call, error)) != STATUS_OK)
         return status;
     if (!tally_capture(&tally, input.capture, &input.decode, error))
         return STATUS_FAILED;
     const struct stats stats = {input.capture, &input.decode.selection, &tally, counts_totals(&tally.counts)};
-    if (!(options->is_json ? stats_write_json : stats_write_text)(&stats, STDOUT_FILENO, error))
+    if (!(options->is_json ? stats_write_json : stats_write_text)(&stats, &output, error) || !output_file_commit(&output, error))
         return STATUS_FAILED;
     if (!stats.totals.instructions)
         input_explain_emptiness(&input, &tally.gaps);

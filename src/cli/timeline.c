@@ -2,8 +2,7 @@
 #include "analysis/slice_budget.h"
 #include "base/number.h"
 #include "cli/stack_input.h"
-
-#include <unistd.h>
+#include "cli/output.h"
 
 enum { USUAL_BUDGET = 1000000, LEAST_MARKS = 1000 };
 
@@ -54,13 +53,9 @@ static int run(const struct invocation *call, struct error *error)
         return FAIL_USAGE(error, "--all and --max-slices contradict each other");
     AUTO(stack_input_close) struct stack_input input = {0};
     AUTO(output_file_close) struct output_file output = {0};
-    int status = stack_input_open(&input, call, error);
-    if (status != STATUS_OK)
+    int status = output_open(&output, options->output ? options->output : "timeline.fxt", "a timeline", call, error);
+    if (status != STATUS_OK || (status = stack_input_open(&input, call, error)) != STATUS_OK)
         return status;
-    if (!output_file_open(&output, options->output ? options->output : "timeline.fxt", error))
-        return STATUS_FAILED;
-    if (isatty(output.descriptor))
-        return FAIL_USAGE(error, "a timeline is not for a terminal; name a file with -o");
     if (!options->keeps_all && !slice_budget_threshold(&input.stacks, budget, &threshold, error))
         return STATUS_FAILED;
     bool is_over_budget = threshold > timeline.min_duration;

@@ -1,6 +1,7 @@
 #include "export/coverage_summary.h"
 
 #include "base/number.h"
+#include "base/printable.h"
 
 enum { SHARE_WIDTH = 6 };
 

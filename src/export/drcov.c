@@ -1,6 +1,7 @@
 #include "export/drcov.h"
 
 #include "analysis/insn_counts.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 
@@ -58,7 +59,7 @@ bool drcov_add_image(struct drcov *drcov, struct image *image, const struct coun
         return false;
     buffer_printf(&drcov->modules, "%3zu, 0x%016" PRIx64 ", 0x%016" PRIx64 ", 0x%016x, 0x%08x, 0x%08x, ",
                   drcov->module_count++, extent.base, extent.end, 0, 0, 0);
-    buffer_add_name(&drcov->modules, image->name, false);
+    buffer_add_path(&drcov->modules, image->name);
     buffer_add_byte(&drcov->modules, '\n');
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "export/json.h"
 #include "pmu/generic_events.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 
@@ -41,8 +42,11 @@ static void add_row_text(struct buffer *text, const struct row *row)
     if (row->description || row->alias || row->is_disowned)
         buffer_printf(text, "%*s ", NAME_WIDTH - (int)MIN(strlen(row->name), NAME_WIDTH), "");
     buffer_add_name(text, row->description ? row->description : "", false);
-    if (row->alias)
-        buffer_printf(text, " [also %s]", row->alias);
+    if (row->alias) {
+        buffer_add_text(text, " [also ");
+        buffer_add_name(text, row->alias, false);
+        buffer_add_byte(text, ']');
+    }
     buffer_add_text(text, row->is_disowned ? " [not advertised]\n" : "\n");
 }
 
@@ -56,8 +60,11 @@ static void add_row(struct lister *lister, struct row row)
     if (lister->list) {
         lister->text->failed |= json_array_append_new(lister->list, row_json(&row)) != 0;
     } else {
-        if (lister->heading.size)
-            buffer_printf(lister->text, "%s# %s\n", lister->found ? "\n" : "", buffer_text(&lister->heading));
+        if (lister->heading.size) {
+            buffer_add_text(lister->text, lister->found ? "\n# " : "# ");
+            buffer_add_name(lister->text, buffer_text(&lister->heading), false);
+            buffer_add_byte(lister->text, '\n');
+        }
         add_row_text(lister->text, &row);
     }
     lister->heading.size = 0;

@@ -1,5 +1,7 @@
 #include "export/event_text.h"
 
+#include "base/printable.h"
+
 #include <inttypes.h>
 
 void gap_describe(const struct gap *gap, struct buffer *text)

@@ -6,13 +6,14 @@
 #include "export/event_text.h"
 #include "export/json.h"
 #include "isa/disassembler.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 
 static const struct {
     const char *name, *key;
     unsigned percent;
-} RANKS[] = {{"shortest", "shortest", 0},
+} ranks[] = {{"shortest", "shortest", 0},
              {"median", "median", 50},
              {"99th percentile", "p99", 99},
              {"longest", "longest", 100}};
@@ -79,8 +80,8 @@ static void add_durations(struct buffer *text, const struct report *report, cons
     buffer_printf(text, "\n# %-15s%s  %14s  %20s  thread\n", "call",
                   report_has_time(report) ? "  duration" : "", "instructions",
                   report_has_time(report) ? "start" : "start (instructions)");
-    for (size_t i = 0; i < COUNT_OF(RANKS); i++)
-        add_call(text, report, RANKS[i].name, durations_percentile(durations, RANKS[i].percent));
+    for (size_t i = 0; i < COUNT_OF(ranks); i++)
+        add_call(text, report, ranks[i].name, durations_percentile(durations, ranks[i].percent));
     const struct timed_call *longest = VEC_LAST(&durations->calls);
     int64_t tid = report->stacks->threads.items[longest->thread].tid;
     buffer_printf(text, "# To see the longest, give `unspool timeline` --time %s,%s",
@@ -115,7 +116,7 @@ static void add_page(struct buffer *text, struct page *page)
     buffer_add_text(text, " in ");
     buffer_add_name(text, function_binary_name(function_of(page)), false);
     buffer_printf(text, ": %s call%s, %s instructions of its own\n", number_grouped(page->cost.calls).text,
-                  page->cost.calls == 1 ? "" : "s", number_grouped(page->cost.self.instructions).text);
+                  plural(page->cost.calls), number_grouped(page->cost.self.instructions).text);
     if (page->durations)
         add_durations(text, page->report, page->durations);
     if (page->insns.count)
@@ -127,13 +128,13 @@ static json_t *durations_as_json(const struct report *report, const struct durat
     json_t *object =
         json_pack("{ss sI sI}", "unit", report_has_time(report) ? "ns" : "instructions", "timed",
                   (json_int_t)durations->whole_count, "not_timed", (json_int_t)durations->partial_count);
-    for (size_t i = 0; durations->whole_count && i < COUNT_OF(RANKS); i++) {
-        const struct timed_call *call = durations_percentile(durations, RANKS[i].percent);
+    for (size_t i = 0; durations->whole_count && i < COUNT_OF(ranks); i++) {
+        const struct timed_call *call = durations_percentile(durations, ranks[i].percent);
         int64_t tid = report->stacks->threads.items[call->thread].tid;
-        json_object_set_new(object, RANKS[i].key,
+        json_object_set_new(object, ranks[i].key,
                             json_pack("{sI sI sI so}", "duration", (json_int_t)call->duration, "start",
                                       (json_int_t)call->start, "instructions", (json_int_t)call->instructions,
-                                      "tid", tid < 0 ? json_null() : json_integer(tid)));
+                                      "tid", json_id(tid)));
     }
     return object;
 }
@@ -213,8 +214,9 @@ bool function_report_write(const struct report *report, const char *name, const 
     if (report->is_json) {
         json_t *head = report_head_as_json(report);
         json_object_set(head, "functions", list);
-        buffer_add_json(&text, head, JSON_INDENT(2));
-        buffer_add_byte(&text, '\n');
+        buffer_add_json_document(&text, head);
+    } else {
+        shortfall_describe(report->shortfall, "\n# ", "\n", &text);
     }
     return output_file_drain(report->output, &text, error);
 }

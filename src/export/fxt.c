@@ -1,6 +1,6 @@
 #include "export/fxt.h"
 
-#include "export/json.h"
+#include "base/printable.h"
 
 enum {
     RECORD_INITIALISATION = 1,
@@ -20,16 +20,15 @@ static void add_word(struct buffer *out, uint64_t word)
     buffer_add_number(out, word, sizeof word);
 }
 
-/* Adds text as UTF-8 in whole words, and returns its size in bytes. */
+/* Adds text as printable UTF-8 in whole words, and returns its size in bytes. */
 static uint64_t add_text(struct buffer *out, const char *text)
 {
-    json_auto_t *valid = json_name(text);
-    const char *bytes = valid ? json_string_value(valid) : "";
-    size_t size = strnlen(bytes, MAX_STRING_SIZE);
-    while ((bytes[size] & 0xc0) == 0x80)
+    size_t start = out->size;
+    buffer_add_name(out, text, false);
+    size_t size = MIN(out->size - start, MAX_STRING_SIZE);
+    while (start + size < out->size && (out->bytes[start + size] & 0xc0) == 0x80)
         size--;
-    out->failed |= !valid;
-    buffer_add(out, bytes, size);
+    out->size = start + size;
     buffer_add_zeros(out, -size % 8);
     return size;
 }

@@ -1,4 +1,4 @@
-/* What all JSON output shares, over Jansson. */
+/* What all JSON output shares, over Jansson. The text is printable ASCII, whatever the names hold. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,12 +11,24 @@ json_t *json_name(const char *name);
 /* "0x1234" */
 json_t *json_address(uint64_t address);
 
+static inline json_t *json_count(uint64_t count)
+{
+    return json_integer((json_int_t)MIN(count, INT64_MAX));
+}
+
+/* A process or thread id; null if it is unknown. */
+static inline json_t *json_id(int64_t id)
+{
+    return id < 0 ? json_null() : json_integer(id);
+}
+
 /* Adds a value as text and releases it. A NULL value, from a failed allocation, fails the buffer. */
 void buffer_add_json(struct buffer *buffer, json_t *value, size_t flags);
 
 /* The same, indented and with a newline at its end. */
-static inline void buffer_add_json_document(struct buffer *buffer, json_t *value)
-{
-    buffer_add_json(buffer, value, JSON_INDENT(2));
-    buffer_add_byte(buffer, '\n');
-}
+void buffer_add_json_document(struct buffer *buffer, json_t *value);
+
+/* A document that ends in a list too long to hold as values: the members of `head`, and then a line an item. */
+void buffer_open_json_list(struct buffer *buffer, json_t *head, const char *key);
+void buffer_add_json_item(struct buffer *buffer, json_t *item, bool is_first);
+void buffer_close_json_list(struct buffer *buffer, bool is_empty);

@@ -1,5 +1,7 @@
 #include "export/lcov.h"
 
+#include "base/printable.h"
+
 #include <inttypes.h>
 
 /* A reader knows a function by its name alone, and cuts that at a comma. Lambdas and local overloads have no
@@ -53,13 +55,16 @@ static void add_totals(struct buffer *text, const char *prefix, const struct cov
                   totals->hit[measure]);
 }
 
+/* The name of a test is the one free text that all readers take. */
+static const char *test_name(struct shortfall shortfall)
+{
+    return shortfall.is_incomplete ? "incomplete_trace" : shortfall.gaps ? "trace_with_gaps" : "";
+}
+
 static void add_record(struct buffer *text, const struct file_coverage *file)
 {
     struct coverage_totals totals = {0};
     coverage_add_totals(file, &totals);
-    buffer_add_text(text, "TN:\nSF:");
-    buffer_add_name(text, file->path, false);
-    buffer_add_byte(text, '\n');
     add_functions(text, file);
     add_totals(text, "FN", &totals, COVERAGE_FUNCTIONS);
     add_branches(text, file);
@@ -70,10 +75,13 @@ static void add_record(struct buffer *text, const struct file_coverage *file)
     buffer_add_text(text, "end_of_record\n");
 }
 
-bool lcov_write(const struct coverage *coverage, struct output_file *output, struct error *error)
+bool lcov_write(const struct coverage *coverage, struct shortfall shortfall, struct output_file *output, struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
     VEC_EACH (file, &coverage->files) {
+        buffer_printf(&text, "TN:%s\nSF:", test_name(shortfall));
+        output->target ? buffer_add_path(&text, (*file)->path) : buffer_add_name(&text, (*file)->path, false);
+        buffer_add_byte(&text, '\n');
         add_record(&text, *file);
         if (!output_file_drain(output, &text, error))
             return false;

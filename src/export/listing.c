@@ -4,6 +4,8 @@
 #include "decode/render.h"
 #include "export/event_text.h"
 #include "export/run_text.h"
+#include "export/shortfall.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 
@@ -81,10 +83,10 @@ static void add_context_field(struct buffer *text, enum field field, const struc
     case FIELD_TIME:
         buffer_add_text(text, batch->context.time ? number_as_time(batch->context.time).text : "?");
         break;
-    case FIELD_STREAM: buffer_add_name(text, batch->stream->name, !is_last); break;
+    case FIELD_STREAM: field_add_name(text, batch->stream->name, is_last); break;
     case FIELD_PID: add_id(text, task ? task->pid : -1); break;
     case FIELD_TID: add_id(text, batch->context.where.tid); break;
-    default: buffer_add_name(text, task && task->name[0] ? task->name : "?", !is_last); break;
+    default: field_add_name(text, task ? task->name : NULL, is_last); break;
     }
 }
 
@@ -180,6 +182,7 @@ static bool write_heading(const struct listing *listing, const struct capture *c
                           struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
+    shortfall_describe((struct shortfall){.is_incomplete = capture->is_incomplete}, "# ", "\n", &text);
     if (fields_have(&listing->fields, FIELD_TIME) && time_caveat(capture))
         buffer_printf(&text, "# %s\n", time_caveat(capture));
     buffer_add_byte(&text, '#');

@@ -1,5 +1,7 @@
 #include "export/llvm_profile.h"
 
+#include "base/printable.h"
+
 #include <inttypes.h>
 
 struct child {
@@ -32,10 +34,20 @@ static int in_written_order(const void *left, const void *right)
     return order ? order : COMPARE(a->name_length, b->name_length);
 }
 
+/* Objective-C has spaces and colons in its names, so only what would be read as a count, a level, a comment, a
+ * context or metadata is escaped. */
+static bool is_special(const char *name, size_t at)
+{
+    return (!at && strchr(" #![0123456789", name[0])) || (name[at] == ':' && name[at + 1] >= '0' && name[at + 1] <= '9');
+}
+
 static void write_name_and_count(const struct profile_node *node, struct buffer *out)
 {
-    for (uint32_t i = 0; i < node->name_length; i++)
-        buffer_add_byte(out, (uint8_t)node->name[i] < ' ' ? '?' : (uint8_t)node->name[i]);
+    AUTO_FREE char *name = strndup(node->name, node->name_length);
+    size_t start = out->size;
+    out->failed |= !name;
+    buffer_add_name(out, name && name[0] ? name : "?", false);
+    buffer_escape_from(out, start, is_special);
     buffer_printf(out, ":%" PRIu64, node->count);
 }
 

@@ -1,5 +1,7 @@
 #include "export/range_profiles.h"
 
+#include "base/printable.h"
+
 #include <inttypes.h>
 
 enum { PAGE_SIZE_ASSUMED = 0x1000 };

@@ -4,11 +4,12 @@
 #include "base/number.h"
 #include "export/event_text.h"
 #include "export/json.h"
+#include "base/printable.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { WRITE_SIZE = 1 << 16, MAX_INDENT = 60 };
+enum { MAX_INDENT = 60 };
 
 struct row {
     const struct cost *cost;
@@ -149,6 +150,7 @@ static void add_headings(struct table *table)
                       report->by_time ? "; the shares are of time" : "");
     if (report_has_time(report) && time_caveat(report->stacks->capture))
         buffer_printf(text, "\n# %s", time_caveat(report->stacks->capture));
+    shortfall_describe(report->shortfall, "\n# ", "", text);
     buffer_add_text(text, "\n#");
     for (enum column column = 0; column < COLUMN_COUNT; column++)
         if (table->widths[column])
@@ -180,7 +182,7 @@ static void add_text_row(struct table *table, const struct row *row)
 
 static void set_count(json_t *object, const char *name, uint64_t count)
 {
-    json_object_set_new(object, name, json_integer((json_int_t)count));
+    json_object_set_new(object, name, json_count(count));
 }
 
 json_t *function_as_json(json_t *object, const struct function *function)
@@ -204,8 +206,8 @@ static void add_subject(json_t *object, const struct report *report, const struc
         json_object_set_new(object, "line", place->file ? json_integer(place->line) : json_null());
     } else if (report->grouping == BY_THREAD) {
         const struct thread_identity *thread = &report->stacks->threads.items[row->group];
-        json_object_set_new(object, "pid", thread->pid < 0 ? json_null() : json_integer(thread->pid));
-        json_object_set_new(object, "tid", thread->tid < 0 ? json_null() : json_integer(thread->tid));
+        json_object_set_new(object, "pid", json_id(thread->pid));
+        json_object_set_new(object, "tid", json_id(thread->tid));
     }
 }
 
@@ -221,21 +223,21 @@ static void add_json_row(struct table *table, const struct row *row)
         set_count(object, "self_ns", row->cost->self.time);
         set_count(object, "total_ns", row->cost->total.time);
     }
-    buffer_add_text(&table->text, row == table->rows.items ? "\n    " : ",\n    ");
-    buffer_add_json(&table->text, object, 0);
+    buffer_add_json_item(&table->text, object, row == table->rows.items);
 }
 
 json_t *report_head_as_json(const struct report *report)
 {
-    json_t *head = json_pack("{sI}", "gaps", (json_int_t)report->gaps);
-    if (report->stacks)
+    json_t *head = json_pack("{so sb}", "gaps", json_count(report->shortfall.gaps), "incomplete", report->shortfall.is_incomplete);
+    if (report->stacks) {
         set_count(head, "ambiguous_stretches", report->stacks->guesses);
+        set_count(head, "abandoned_stacks", report->stacks->abandoned);
+    }
     if (report_has_time(report))
         json_object_set_new(head, "time_caveat", json_name(time_caveat(report->stacks->capture)));
     return head;
 }
 
-/* The rows may be too many to hold as JSON values, so they are written into the open object. */
 static void open_json(struct table *table)
 {
     json_t *head = report_head_as_json(table->report);
@@ -244,9 +246,7 @@ static void open_json(struct table *table)
     if (report_has_time(table->report))
         set_count(head, "ns", table->sum.self.time);
     set_count(head, "rows_left_out", table->left_out);
-    buffer_add_text(&table->text, "{\n  ");
-    buffer_add_json(&table->text, head, JSON_EMBED);
-    buffer_add_text(&table->text, ",\n  \"rows\": [");
+    buffer_open_json_list(&table->text, head, "rows");
 }
 
 static bool write_table(struct table *table, struct error *error)
@@ -260,11 +260,11 @@ static bool write_table(struct table *table, struct error *error)
     }
     VEC_EACH (row, &table->rows) {
         (report->is_json ? add_json_row : add_text_row)(table, row);
-        if (table->text.size > WRITE_SIZE && !output_file_drain(report->output, &table->text, error))
+        if (!output_file_drain_if_full(report->output, &table->text, error))
             return false;
     }
     if (report->is_json)
-        buffer_add_text(&table->text, "\n  ]\n}\n");
+        buffer_close_json_list(&table->text, !table->rows.count);
     else if (table->left_out)
         buffer_printf(&table->text, "# and %s smaller, which %s 0 lists\n",
                       number_grouped(table->left_out).text, table->is_tree ? "--min-percent" : "--limit");
@@ -315,7 +315,7 @@ bool report_write_tree(const struct report *report, const struct call_tree *tree
     of_functions.grouping = BY_FUNCTION;
     AUTO(table_free) struct table table = {.report = &of_functions, .is_tree = true};
     call_visits visits = {0};
-    bool ok = call_tree_list(tree, report->by_time, least, &visits) && VEC_RESERVE(&table.rows, visits.count);
+    bool ok = call_tree_list(tree, report->by_time, least, UINT32_MAX, &visits) && VEC_RESERVE(&table.rows, visits.count);
     VEC_EACH (visit, &visits) {
         const struct call_node *node = &tree->nodes.items[visit->node];
         ok = ok && VEC_PUSH(&table.rows, (struct row){&node->cost, .depth = visit->depth, .node = node});

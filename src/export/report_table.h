@@ -3,6 +3,7 @@
 
 #include "analysis/call_tree.h"
 #include "base/output_file.h"
+#include "export/shortfall.h"
 
 #include <jansson.h>
 
@@ -11,7 +12,7 @@ struct report {
     enum grouping grouping;
     struct places *places;       /* has the functions and the images */
     const struct stacks *stacks; /* NULL if it is made from counts */
-    uint64_t gaps;
+    struct shortfall shortfall;
     bool is_json;
     bool by_time, by_total, by_calls; /* the order of its rows */
     struct output_file *output;

@@ -1,6 +1,7 @@
 #include "export/run_text.h"
 
 #include "flow/path.h"
+#include "base/printable.h"
 
 struct record {
     struct domain *domain;
@@ -18,12 +19,26 @@ struct printing {
     bool has_record;
 };
 
+static bool opens_comment(const char *name, size_t at)
+{
+    return !at && name[at] == '#';
+}
+
+void field_add_name(struct buffer *text, const char *name, bool is_last)
+{
+    size_t start = text->size;
+    name = name && name[0] ? name : "?";
+    buffer_add_name(text, name, !is_last || name[0] == ' ');
+    if (opens_comment(name, 0))
+        buffer_escape_from(text, start, opens_comment);
+}
+
 static void add_symbol(struct buffer *text, const struct mapping *mapping, uint64_t address, bool is_last)
 {
     uint64_t within;
     const struct symbol *symbol =
         mapping ? image_symbol_at(mapping->image, mapping_offset_of(mapping, address), &within) : NULL;
-    buffer_add_name(text, symbol ? symbols_name(&mapping->image->symbols, symbol) : "?", !is_last);
+    field_add_name(text, symbol ? symbols_name(&mapping->image->symbols, symbol) : NULL, is_last);
     if (symbol) {
         buffer_add_text(text, "+0x");
         buffer_add_hex(text, within);
@@ -62,7 +77,7 @@ static void add_field(struct printing *printing, const struct record *record, en
     case FIELD_ADDR_SYM: add_symbol(text, mapping, address, is_last); break;
     case FIELD_DSO:
     case FIELD_ADDR_DSO:
-        buffer_add_name(text, mapping && mapping->image->name[0] ? mapping->image->name : "?", !is_last);
+        field_add_name(text, mapping ? mapping->image->name : NULL, is_last);
         break;
     case FIELD_OFFSET: buffer_add_hex(text, mapping ? mapping_offset_of(mapping, address) : 0); break;
     case FIELD_ISA: buffer_add_text(text, isa_name(record->domain->isa)); break;

@@ -3,8 +3,8 @@
 #include "base/number.h"
 #include "export/event_text.h"
 #include "export/json.h"
-
-enum { WRITE_SIZE = 1 << 16 };
+#include "export/shortfall.h"
+#include "base/printable.h"
 
 static void add_total(struct buffer *text, uint64_t value, const char *what)
 {
@@ -25,7 +25,7 @@ static void add_stream_table(const struct stats *stats, struct buffer *text)
     }
 }
 
-bool stats_write_text(const struct stats *stats, int descriptor, struct error *error)
+bool stats_write_text(const struct stats *stats, struct output_file *output, struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
     const struct gap_log *gaps = &stats->tally->gaps;
@@ -34,6 +34,7 @@ bool stats_write_text(const struct stats *stats, int descriptor, struct error *e
     add_total(&text, stats->totals.branches, "branches taken");
     add_total(&text, stats->totals.calls, "calls");
     add_total(&text, gaps->total, "gaps");
+    shortfall_describe((struct shortfall){.is_incomplete = stats->capture->is_incomplete}, "\nNote that ", ".\n", &text);
     add_stream_table(stats, &text);
     buffer_add_text(&text, gaps->total ? "\nGaps:\n" : "");
     VEC_EACH (gap, &gaps->kept) {
@@ -42,14 +43,14 @@ bool stats_write_text(const struct stats *stats, int descriptor, struct error *e
         buffer_add_text(&text, ", ");
         gap_describe(gap, &text);
         buffer_add_byte(&text, '\n');
-        if (text.size > WRITE_SIZE && !buffer_drain(&text, descriptor, error))
+        if (!output_file_drain_if_full(output, &text, error))
             return false;
     }
     if (gaps->total > gaps->kept.count)
         buffer_printf(&text, "  and %s more, which %s\n", number_grouped(gaps->total - gaps->kept.count).text,
                       gaps->keep_limit < MAX_KEPT_GAPS ? "--all-gaps lists"
                                                        : "'unspool decode' shows in place");
-    return buffer_drain(&text, descriptor, error);
+    return output_file_drain(output, &text, error);
 }
 
 static json_t *streams_as_json(const struct stats *stats)
@@ -70,7 +71,7 @@ static json_t *causes_as_json(const struct gap_log *gaps)
     for (unsigned cause = 0; cause < GAP_CAUSE_COUNT; cause++)
         if (gaps->by_cause[cause])
             json_object_set_new(causes, gap_cause_name((enum gap_cause)cause),
-                                json_integer((json_int_t)gaps->by_cause[cause]));
+                                json_count(gaps->by_cause[cause]));
     return causes;
 }
 
@@ -82,7 +83,7 @@ static json_t *gap_as_json(const struct gap *gap)
                      json_name(gap->image ? gap->image->name : NULL));
 }
 
-bool stats_write_json(const struct stats *stats, int descriptor, struct error *error)
+bool stats_write_json(const struct stats *stats, struct output_file *output, struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
     const struct gap_log *gaps = &stats->tally->gaps;
@@ -93,17 +94,12 @@ bool stats_write_json(const struct stats *stats, int descriptor, struct error *e
                              stats->capture->is_emulated, "incomplete", stats->capture->is_incomplete,
                              "streams", streams_as_json(stats), "gaps", (json_int_t)gaps->total,
                              "gaps_by_cause", causes_as_json(gaps));
-    /* The list may be too long to hold as JSON values, so it is written into the open object. */
-    buffer_add_text(&text, "{");
-    buffer_add_json(&text, head, JSON_INDENT(2) | JSON_EMBED);
-    text.size -= text.size && text.bytes[text.size - 1] == '\n';
-    buffer_add_text(&text, ",\n  \"gap_list\": [");
+    buffer_open_json_list(&text, head, "gap_list");
     VEC_EACH (gap, &gaps->kept) {
-        buffer_add_text(&text, gap == gaps->kept.items ? "\n    " : ",\n    ");
-        buffer_add_json(&text, gap_as_json(gap), 0);
-        if (text.size > WRITE_SIZE && !buffer_drain(&text, descriptor, error))
+        buffer_add_json_item(&text, gap_as_json(gap), gap == gaps->kept.items);
+        if (!output_file_drain_if_full(output, &text, error))
             return false;
     }
-    buffer_add_text(&text, gaps->kept.count ? "\n  ]\n}\n" : "]\n}\n");
-    return buffer_drain(&text, descriptor, error);
+    buffer_close_json_list(&text, !gaps->kept.count);
+    return output_file_drain(output, &text, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/tally.h"
+#include "base/output_file.h"
 
 struct stats {
     const struct capture *capture;
@@ -10,5 +11,5 @@ struct stats {
     struct count_totals totals;
 };
 
-bool stats_write_text(const struct stats *stats, int descriptor, struct error *error);
-bool stats_write_json(const struct stats *stats, int descriptor, struct error *error);
+bool stats_write_text(const struct stats *stats, struct output_file *output, struct error *error);
+bool stats_write_json(const struct stats *stats, struct output_file *output, struct error *error);

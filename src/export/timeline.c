@@ -3,14 +3,14 @@
 #include "base/number.h"
 #include "export/event_text.h"
 #include "export/fxt.h"
+#include "export/shortfall.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    WRITE_SIZE = 1 << 17,
-    TRACK_DEPTH =
-        250, /* Perfetto loses slices that are deeper than 254, so a stack goes on in another track */
+    /* Perfetto loses slices that are deeper than 254, so a stack goes on in another track. */
+    TRACK_DEPTH = 250,
     FIRST_MADE_UP_ID = 1 << 30,
 
     /* String slots. Functions and binaries share theirs, by their numbers. */
@@ -305,7 +305,7 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
         else if (event->kind == STACK_MARK)
             add_mark(&pen, mark++, event->time);
     }
-    return painter->out.size < WRITE_SIZE || output_file_drain(painter->output, &painter->out, error);
+    return output_file_drain_if_full(painter->output, &painter->out, error);
 }
 
 /* A process's name is the one text that Perfetto always shows, so it says how to read the picture. */
@@ -321,6 +321,7 @@ static void describe_process(const struct painter *painter, const struct thread_
         buffer_printf(name, " (no calls under %s)", number_as_duration(painter->timeline->min_duration).text);
     if (caveat)
         buffer_printf(name, " (%s)", caveat);
+    shortfall_describe((struct shortfall){stacks->gaps.total, stacks->capture->is_incomplete}, " (", ")", name);
 }
 
 static void name_tracks(struct painter *painter)

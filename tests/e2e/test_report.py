@@ -123,7 +123,7 @@ class X86(Reports, TestCase):
         self.assertIn(rb";main;</script><b>\x3b\x1b[1m ", output("--format", "folded"))
         self.assertEqual(output("--format", "flame").count(b"</script>"), 1)
         self.assertIn("</script><b>;\x1b[1m \\xff", self.rows())
-        self.assertIn("</script><b>;\x1b[1m \\xff", [item.name for item in self.slices()])
+        self.assertIn(r"</script><b>;\x1b[1m \xff", [item.name for item in self.slices()])
 
     def test_a_stripped_binary_keeps_its_functions(self):
         stripped = self.folder / "stripped" / self.program.name

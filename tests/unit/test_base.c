@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "base/sort.h"
 #include "support/test.h"
+#include "base/printable.h"
 
 struct pair {
     uint64_t key, tie;

@@ -1,0 +1,89 @@
+#include "export/folded.h"
+
+#include "base/number.h"
+#include "base/printable.h"
+
+#include <inttypes.h>
+
+/* Each line repeats its callers, so the text grows with the square of the depth. Only what lines have beyond a
+ * usual length counts towards the limit. */
+enum { USUAL_LINE_SIZE = 1 << 16, MAX_EXCESS = 1 << 30 };
+
+/* The stack of the node that is being visited. */
+struct path {
+    struct buffer text, name;
+    VEC(size_t) ends; /* of the text, by depth */
+};
+
+static void path_free(struct path *path)
+{
+    buffer_free(&path->text);
+    buffer_free(&path->name);
+    VEC_FREE(&path->ends);
+}
+
+/* A number at the end of a stack would be read as the first of two counts. */
+static bool is_special_in_function(const char *name, size_t at)
+{
+    return name[at] == ';' || (name[at] == ' ' && !name[at + 1 + strspn(name + at + 1, "0123456789.")]);
+}
+
+static bool is_separator(const char *name, size_t at)
+{
+    return name[at] == ';';
+}
+
+static bool path_visit(struct path *path, const struct report *report, const struct call_node *node, uint32_t depth)
+{
+    path->ends.count = depth;
+    path->text.size = depth ? *VEC_LAST(&path->ends) : 0;
+    buffer_add_text(&path->text, depth ? ";" : "");
+    size_t start = path->text.size;
+    path->name.size = 0;
+    call_node_describe(node, report->stacks, &path->name);
+    buffer_add_name(&path->text, buffer_text(&path->name), false);
+    buffer_escape_from(&path->text, start, node->kind == CALL_NODE_THREAD ? is_separator : is_special_in_function);
+    return VEC_PUSH(&path->ends, path->text.size) && !path->text.failed && !path->name.failed;
+}
+
+static bool check_size(const struct report *report, const struct call_tree *tree, const call_visits *visits,
+                       struct error *error)
+{
+    AUTO(path_free) struct path path = {0};
+    uint64_t excess = 0;
+    VEC_EACH (visit, visits) {
+        if (!path_visit(&path, report, &tree->nodes.items[visit->node], visit->depth))
+            return FAIL_MEMORY(error);
+        uint64_t own_excess = path.text.size - MIN(path.text.size, USUAL_LINE_SIZE);
+        excess += weight_of(tree->nodes.items[visit->node].cost.self, report->by_time) ? own_excess : 0;
+        if (MAX(excess, own_excess) > MAX_EXCESS)
+            return FAIL(error,
+                        "calls nest more than %s deep, so the folded stacks would take gigabytes; use --tree, "
+                        "--total or a flame graph",
+                        number_grouped(visit->depth).text);
+    }
+    return true;
+}
+
+bool folded_write(const struct report *report, const struct call_tree *tree, struct error *error)
+{
+    AUTO(call_visits_free) call_visits visits = {0};
+    AUTO(path_free) struct path path = {0};
+    AUTO(buffer_free) struct buffer text = {0};
+    if (!call_tree_list(tree, report->by_time, 1, UINT32_MAX, &visits))
+        return FAIL_MEMORY(error);
+    if (!check_size(report, tree, &visits, error))
+        return false;
+    VEC_EACH (visit, &visits) {
+        const struct call_node *node = &tree->nodes.items[visit->node];
+        if (!path_visit(&path, report, node, visit->depth))
+            return FAIL_MEMORY(error);
+        if (!weight_of(node->cost.self, report->by_time))
+            continue;
+        buffer_add(&text, path.text.bytes, path.text.size);
+        buffer_printf(&text, " %" PRIu64 "\n", weight_of(node->cost.self, report->by_time));
+        if (!output_file_drain_if_full(report->output, &text, error))
+            return false;
+    }
+    return output_file_drain(report->output, &text, error);
+}

@@ -1,0 +1,15 @@
+"""Every command that reads a capture, in each of its formats."""
+
+FIELDS = "sym,comm,stream,dso,asm,addrsym,addrdso"
+
+# Those that write to standard output, and take -o.
+TEXTS = [["packets"], ["decode", "--show", "branches", "-F", FIELDS], ["decode", "--merge"], ["stats"],
+         ["stats", "--json"], ["report", "--format", "folded", "--by", "thread"], ["report", "--format", "flame"],
+         *(["report", *view, *form] for form in ([], ["--json"])
+           for view in (["--by", "function"], ["--by", "binary"], ["--by", "thread"], ["--by", "line"],
+                        ["--tree", "--by", "thread"], ["--function", "main"])),
+         ["coverage", "--format", "summary"], ["coverage", "--format", "lcov"]]
+PROFILES = [["profile", "--format", name] for name in ("llvm", "llvm-ranges", "autofdo", "bolt", "bolt-legacy",
+                                                       "simpleperf-autofdo", "simpleperf-bolt")]
+BINARIES = [["timeline"], ["coverage", "--format", "drcov"], ["profile", "--format", "counts"]]
+ALL = TEXTS + PROFILES + BINARIES
