@@ -2,15 +2,8 @@
 #pragma once
 
 #include "analysis/functions.h"
+#include "analysis/insn_counts.h"
 
-struct counted_insn {
-    uint64_t key;
-    uint64_t count, taken;
-    uint8_t size, isa;
-};
-
-typedef VEC(struct counted_insn) counted_insns;
-
-/* Adds them in the order of their keys. The function must have a binary. False if memory ran out. */
-bool annotate_function(counted_insns *insns, struct functions *functions, uint32_t function,
+/* Adds them in the order of their offsets. The function must have a binary. False if memory ran out. */
+bool annotate_function(insn_counts *insns, struct functions *functions, uint32_t function,
                        const struct counts *counts);

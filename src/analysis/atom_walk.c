@@ -2,21 +2,21 @@
 
 enum { WAYPOINTS = INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN | 1 << INSN_ISB | 1 << INSN_TRANSACTION_START };
 
-#define NOWHERE (UINT64_MAX - 1)
+#define NO_OFFSET (UINT64_MAX - 1)
 
 static uint64_t offset_of(const struct binary *binary, uint64_t address)
 {
     uint64_t offset;
-    return binary && binary_code_offset_of(binary, address, &offset) ? offset : NOWHERE;
+    return binary && binary_code_offset_of(binary, address, &offset) ? offset : NO_OFFSET;
 }
 
 static uint64_t target_of(const struct binary *binary, uint64_t end, enum isa isa, const struct insn *insn)
 {
     uint64_t last_byte;
     if (!insn_is(insn->kind, INSNS_DIRECT) || !binary_code_address_of(binary, end - 1, &last_byte))
-        return NOWHERE;
+        return NO_OFFSET;
     uint64_t target = offset_of(binary, isa_branch_target(isa, last_byte + 1, insn->displacement));
-    return target == NOWHERE ? NOWHERE : target | ((isa == ISA_T32) != insn->switches_isa);
+    return target == NO_OFFSET ? NO_OFFSET : target | ((isa == ISA_T32) != insn->switches_isa);
 }
 
 static struct walked_block decode_block(const struct atom_walk *walk, uint64_t place)
@@ -25,7 +25,8 @@ static struct walked_block decode_block(const struct atom_walk *walk, uint64_t p
     enum isa isa = binary->header.e_machine == EM_AARCH64 ? ISA_A64 : place & 1 ? ISA_T32 : ISA_A32;
     unsigned shift = isa_alignment_shift(isa);
     uint64_t start = place & ~low_bits(shift), at = start;
-    struct walked_block walked = {{.start = code_key(walk->image_id, start), .isa = isa}, .target = NOWHERE};
+    struct walked_block walked = {{.start = code_key(walk->image_id, start), .isa = isa},
+                                  .target = NO_OFFSET};
     struct insn insn;
     while (at < binary->size && (at - start) >> shift < FULL_BLOCK_UNITS &&
            insn_decode(isa, at, binary->bytes + at, binary->size - at, &insn) == INSN_OK) {
@@ -61,7 +62,7 @@ bool atom_walk_add(struct atom_walk *walk, const struct atom_string *string)
     uint64_t place = offset_of(walk->binary, string->address);
     enum gap_cause if_nowhere = GAP_NO_CODE;
     for (uint64_t atom = 0; atom < string->length;) {
-        if (place == NOWHERE)
+        if (place == NO_OFFSET)
             return stop(walk, if_nowhere, string->count);
         struct walked_block *walked = block_at(walk, place);
         if (!walked)
@@ -85,7 +86,7 @@ bool atom_walk_export(const struct atom_walk *walk, struct counts *counts)
 {
     VEC_EACH (walked, &walk->blocks) {
         const struct block_count *block = &walked->block;
-        uint64_t to = walked->target == NOWHERE ? 0 : code_key(walk->image_id, walked->target & ~BIT(0));
+        uint64_t to = walked->target == NO_OFFSET ? 0 : code_key(walk->image_id, walked->target & ~BIT(0));
         if ((block->count && !VEC_PUSH(&counts->blocks, *block)) ||
             (walked->taken && !VEC_PUSH(&counts->edges, (struct edge_count){block_count_last(block), to,
                                                                             walked->taken, block->kind})))

@@ -40,7 +40,9 @@ static int compare_identities(struct identity a, struct identity b)
 /* Leaves in `key` the first one that is free, if there is no such image. */
 static struct image *find(const struct count_set *set, struct identity wanted, uint64_t *key)
 {
-    *key = wanted.build_id->size ? load32(wanted.build_id->bytes) : (uint32_t)wanted.fingerprint;
+    *key = wanted.build_id->size
+               ? crc32_z(0, wanted.build_id->bytes, BUILD_ID_MAX_SIZE)
+               : hash_mix(map_key_of_string(path_file_name(wanted.name)) + wanted.fingerprint) >> 1;
     for (; map_get(&set->by_identity, *key); ++*key) {
         struct image *image = images_get(&set->images, (uint32_t)map_get(&set->by_identity, *key));
         if (compare_identities(identity_of(set, image), wanted) == 0)
@@ -104,7 +106,7 @@ bool count_set_absorb(struct count_set *set, struct counts *counts, const struct
         weight += (unsigned __int128)(uint64_t)block->count * count_bits(block->starts);
     VEC_EACH (edge, &counts->edges)
         weight += (uint64_t)edge->count;
-    if (weight > INT64_MAX)
+    if (weight > INT64_MAX || gaps->total > INT64_MAX - set->gaps.total)
         return FAIL(error, "the counts add up to more than 63 bits can hold");
     if (new_ids)
         counts_renumber(counts, new_ids);

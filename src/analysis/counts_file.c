@@ -11,6 +11,9 @@ enum {
     CHECKSUM_SIZE = 4
 };
 
+/* So that those of any number of files can be added up. */
+#define MAX_CAPTURES BIT(40)
+
 _Static_assert(ISA_A64 == 3 && ISA_T32 == 5 && INSN_RETURN == 5 && INSN_KIND_COUNT == 16,
                "the file holds these numbers");
 
@@ -167,13 +170,16 @@ static bool get_summary(struct contents *file)
 {
     file->captures = get(file);
     file->incomplete_captures = get(file);
+    if (!expect(file, file->captures <= MAX_CAPTURES && file->incomplete_captures <= file->captures,
+                "number of captures"))
+        return false;
     for (uint64_t left = get(file); left; left--) {
         const char *name = cursor_string(&file->cursor);
         uint64_t count = get(file);
         enum gap_cause cause = 0;
         while (cause < GAP_CAUSE_COUNT && strcmp(gap_cause_name(cause), name) != 0)
             cause++;
-        if (!expect(file, cause < GAP_CAUSE_COUNT, "cause of gaps"))
+        if (!expect(file, cause < GAP_CAUSE_COUNT && count <= INT64_MAX - file->gaps.total, "cause of gaps"))
             return false;
         file->gaps.by_cause[cause] += count;
         file->gaps.total += count;

@@ -4,11 +4,11 @@
 
 #include <inttypes.h>
 
-static const char UNKNOWN[] = "[unknown]";
+static const char unknown_name[] = "[unknown]";
 
 const char *function_binary_name(const struct function *function)
 {
-    return function->image && function->image->name[0] ? path_file_name(function->image->name) : UNKNOWN;
+    return function->image && function->image->name[0] ? path_file_name(function->image->name) : unknown_name;
 }
 
 static uint64_t key_of_rest(const struct image *image)
@@ -41,7 +41,7 @@ bool functions_open(struct functions *functions, const struct images *images)
 {
     *functions = (struct functions){.images = images};
     return VEC_PUSH(&functions->all,
-                    (struct function){.name = strdup(UNKNOWN), .kind = FUNCTION_UNBOUNDED}) &&
+                    (struct function){.name = strdup(unknown_name), .kind = FUNCTION_UNBOUNDED}) &&
            functions->all.items[0].name;
 }
 

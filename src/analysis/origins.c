@@ -1,14 +1,14 @@
 #include "analysis/origins.h"
 
 /* A range of code keys, and where it goes. */
-struct move {
+struct relocation {
     uint64_t from, size, to;
 };
 
 struct mover {
     const struct counts *counts;
     struct images *images;
-    VEC(struct move) moves;
+    VEC(struct relocation) relocations;
     struct error *error;
 };
 
@@ -18,9 +18,9 @@ static bool has_run(const struct mover *mover, uint64_t key, uint64_t size)
     return before < mover->counts->blocks.count && mover->counts->blocks.items[before].start - key < size;
 }
 
-static bool add_move(struct mover *mover, struct move move)
+static bool add_relocation(struct mover *mover, struct relocation relocation)
 {
-    return VEC_PUSH(&mover->moves, move) || FAIL_MEMORY(mover->error);
+    return VEC_PUSH(&mover->relocations, relocation) || FAIL_MEMORY(mover->error);
 }
 
 /* `loaded` is the key of the module's first byte in memory. */
@@ -33,8 +33,8 @@ static bool add_module(struct mover *mover, const struct image *module, uint64_t
     bool ok = !image_binary(file) || module_list_sections(file->binary, module->module, &sections) ||
               FAIL_MEMORY(mover->error);
     VEC_EACH (section, &sections)
-        ok = ok && add_move(mover, (struct move){loaded + section->address, section->size,
-                                                 code_key(file->id, section->offset)});
+        ok = ok && add_relocation(mover, (struct relocation){loaded + section->address, section->size,
+                                                             code_key(file->id, section->offset)});
     VEC_FREE(&sections);
     return ok;
 }
@@ -49,15 +49,15 @@ static bool add_kcore_part(struct mover *mover, const struct image *kcore, const
             continue;
         if (mapping->image->kind == IMAGE_MODULE
                 ? start == mapping->start && !add_module(mover, mapping->image, key)
-                : !add_move(mover,
-                            (struct move){key, end - start,
-                                          code_key(mapping->image->id, mapping_offset_of(mapping, start))}))
+                : !add_relocation(mover, (struct relocation){key, end - start,
+                                                             code_key(mapping->image->id,
+                                                                      mapping_offset_of(mapping, start))}))
             return false;
     }
     return true;
 }
 
-static bool list_moves(struct mover *mover, const struct capture *capture)
+static bool list_relocations(struct mover *mover, const struct capture *capture)
 {
     for (uint32_t id = 1, count = (uint32_t)mover->images->all.count; id <= count; id++) {
         const struct image *image = images_get(mover->images, id);
@@ -73,22 +73,23 @@ static bool list_moves(struct mover *mover, const struct capture *capture)
 
 static int by_source(const void *left, const void *right)
 {
-    return COMPARE(((const struct move *)left)->from, ((const struct move *)right)->from);
+    return COMPARE(((const struct relocation *)left)->from, ((const struct relocation *)right)->from);
 }
 
 static uint64_t moved(const struct mover *mover, uint64_t key)
 {
-    size_t before = VEC_COUNT_UP_TO(&mover->moves, from, key);
-    const struct move *move = before ? &mover->moves.items[before - 1] : NULL;
-    return move && key - move->from < move->size ? move->to + (key - move->from) : key;
+    size_t before = VEC_COUNT_UP_TO(&mover->relocations, from, key);
+    const struct relocation *relocation = before ? &mover->relocations.items[before - 1] : NULL;
+    return relocation && key - relocation->from < relocation->size ? relocation->to + (key - relocation->from)
+                                                                   : key;
 }
 
 bool counts_move_to_origins(struct counts *counts, struct capture *capture, struct error *error)
 {
     struct mover mover = {.counts = counts, .images = &capture->images, .error = error};
-    bool ok = list_moves(&mover, capture);
-    if (ok && mover.moves.count) {
-        VEC_SORT(&mover.moves, by_source);
+    bool ok = list_relocations(&mover, capture);
+    if (ok && mover.relocations.count) {
+        VEC_SORT(&mover.relocations, by_source);
         VEC_EACH (block, &counts->blocks)
             block->start = moved(&mover, block->start);
         VEC_EACH (edge, &counts->edges) {
@@ -97,6 +98,6 @@ bool counts_move_to_origins(struct counts *counts, struct capture *capture, stru
         }
         counts_normalise(counts);
     }
-    VEC_FREE(&mover.moves);
+    VEC_FREE(&mover.relocations);
     return ok;
 }

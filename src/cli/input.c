@@ -19,12 +19,12 @@ const struct option_spec input_option_specs[] = {
     {"vmlinux", 'k', OPTION_TEXT, AT(vmlinux), "FILE", "the kernel's code"},
     {"kallsyms", 0, OPTION_TEXT, AT(kallsyms), "FILE", "the kernel's symbols, as in /proc/kallsyms"},
     {"stream", 0, OPTION_LIST, AT(streams), "NAME", "only this stream: cpu3, tid4242, ETM_0"},
-    {"pid", 0, OPTION_LIST, AT(pids), "PID,...", "only these processes"},
-    {"tid", 0, OPTION_LIST, AT(tids), "TID,...", "only these threads"},
+    {"pid", 0, OPTION_IDS, AT(pids), "PID,...", "only these processes"},
+    {"tid", 0, OPTION_IDS, AT(tids), "TID,...", "only these threads"},
     {"comm", 0, OPTION_LIST, AT(thread_names), "NAME", "only threads of this name"},
     {"time", 0, OPTION_TEXT, AT(window), "FROM,TO", "only this time; either end may be left out"},
     {"jobs", 'j', OPTION_NUMBER, AT(jobs), "N", "workers; by default, one for each CPU"},
-    {"strict", 0, OPTION_FLAG, AT(is_strict), NULL, "exit with 3 if the result has any gap"},
+    {"strict", 0, OPTION_FLAG, AT(is_strict), NULL, "exit with 3 if any trace is missing"},
     /* For tests, which check that they change no result. */
     {"piece-size", 0, OPTION_NUMBER, AT(piece_size), "BYTES", NULL},
     {"cache-limit", 0, OPTION_NUMBER, AT(graph_limit), "RUNS", NULL},
@@ -36,23 +36,6 @@ const struct option_spec input_option_specs[] = {
 static struct text_list texts_of(const word_list *words)
 {
     return (struct text_list){words->items, words->count};
-}
-
-static bool parse_ids(const word_list *lists, id_vector *ids, struct error *error)
-{
-    VEC_EACH (list, lists) {
-        AUTO_FREE char *copy = strdup(*list);
-        if (!copy)
-            return FAIL_MEMORY(error);
-        for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
-            uint64_t id;
-            if (!parse_number(word, &id))
-                return FAIL(error, "'%s' is no process or thread id", word);
-            if (!VEC_PUSH(ids, id))
-                return FAIL_MEMORY(error);
-        }
-    }
-    return true;
 }
 
 static bool parse_window(const char *text, struct selection *selection, struct error *error)
@@ -73,14 +56,12 @@ static bool set_decode_options(struct input *input, const struct input_options *
     if ((options->is_framed || options->registers.count) && options->raw <= RAW_PT)
         return FAIL(error,
                     "--reg and --framed describe a bare Arm dump, so they need --raw etm3, ptm, etm4 or ete");
-    if (!parse_ids(&options->pids, &input->pids, error) || !parse_ids(&options->tids, &input->tids, error))
-        return false;
     input->is_strict = options->is_strict;
     input->decode = (struct decode_options){
         .selection = {.streams = texts_of(&options->streams),
                       .thread_names = texts_of(&options->thread_names),
-                      .pids = {input->pids.items, input->pids.count},
-                      .tids = {input->tids.items, input->tids.count}},
+                      .pids = {options->pids.items, options->pids.count},
+                      .tids = {options->tids.items, options->tids.count}},
         .jobs = (unsigned)MIN(options->jobs, MAX_WORKERS),
         .progress = progress_bar(),
         .piece_size = options->piece_size,
@@ -117,7 +98,9 @@ int input_open_path(struct input *input, const struct input_options *options, co
 
 const char *input_first_path(const struct invocation *call)
 {
-    return call->input->path ? call->input->path : call->operands.count ? call->operands.items[0] : "perf.data";
+    return call->input->path      ? call->input->path
+           : call->operands.count ? call->operands.items[0]
+                                  : "perf.data";
 }
 
 int input_open(struct input *input, const struct invocation *call, struct error *error)
@@ -131,8 +114,6 @@ int input_open(struct input *input, const struct invocation *call, struct error 
 void input_close(struct input *input)
 {
     capture_close(input->capture);
-    VEC_FREE(&input->pids);
-    VEC_FREE(&input->tids);
     *input = (struct input){0};
 }
 

@@ -10,19 +10,17 @@ struct input_options {
     unsigned raw;
     bool is_framed, is_strict, avoids_simd, always_shares_code;
     const char *cpu_model, *filter, *vmlinux, *kallsyms, *window;
-    word_list registers, images, binaries, streams, pids, tids, thread_names;
+    word_list registers, images, binaries, streams, thread_names;
+    id_vector pids, tids;
     uint64_t jobs, piece_size, graph_limit;
 };
 
 extern const struct option_spec input_option_specs[];
 
-typedef VEC(uint64_t) id_vector;
-
 struct input {
     struct capture *capture;
     struct decode_options decode;
     bool is_strict;
-    id_vector pids, tids;
 };
 
 /* What -i names, or else the first operand, or else perf.data. */

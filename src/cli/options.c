@@ -23,6 +23,27 @@ static bool set_choice(const struct option_spec *spec, const char *text, unsigne
     return FAIL(error, "--%s takes %s, not '%s'", spec->name, spec->argument, text);
 }
 
+static bool add_ids(const struct option_spec *spec, const char *text, id_vector *ids, struct error *error)
+{
+    AUTO_FREE char *copy = strdup(text);
+    if (!copy)
+        return FAIL_MEMORY(error);
+    for (char *rest = copy; rest;) {
+        uint64_t id;
+        if (!parse_number(strsep(&rest, ","), &id))
+            return FAIL(error, "--%s takes a list of process or thread ids, not '%s'", spec->name, text);
+        if (!VEC_PUSH(ids, id))
+            return FAIL_MEMORY(error);
+    }
+    return true;
+}
+
+bool options_parse_time(const char *option, const char *text, uint64_t *nanoseconds, struct error *error)
+{
+    return !text || parse_duration(text, nanoseconds) ||
+           FAIL(error, "%s takes a time such as 500ns, 20ms or 1.5s, not '%s'", option, text);
+}
+
 /* `text` is what was joined to the option's name, or NULL. */
 static bool apply(struct parser *parser, const struct option_spec *spec, const struct option_group *group,
                   const char *text)
@@ -41,6 +62,7 @@ static bool apply(struct parser *parser, const struct option_spec *spec, const s
         return parse_number(text, value) || FAIL(error, "--%s takes a number, not '%s'", spec->name, text);
     case OPTION_CHOICE: return set_choice(spec, text, value, error);
     case OPTION_LIST: return VEC_PUSH((word_list *)value, text) || FAIL_MEMORY(error);
+    case OPTION_IDS: return add_ids(spec, text, value, error);
     default: *(const char **)value = text; return true;
     }
 }
@@ -121,9 +143,13 @@ bool options_parse(const struct option_group *groups, size_t group_count, int ar
 
 void options_free(const struct option_group *group)
 {
-    for (const struct option_spec *spec = group->specs; spec && spec->name; spec++)
+    for (const struct option_spec *spec = group->specs; spec && spec->name; spec++) {
+        void *value = (char *)group->values + spec->value_at;
         if (spec->type == OPTION_LIST)
-            VEC_FREE((word_list *)((char *)group->values + spec->value_at));
+            VEC_FREE((word_list *)value);
+        else if (spec->type == OPTION_IDS)
+            VEC_FREE((id_vector *)value);
+    }
 }
 
 const struct option_spec *options_awaiting_value(const struct option_group *groups, size_t group_count,

@@ -5,6 +5,7 @@
 #include "base/vec.h"
 
 typedef VEC(const char *) word_list;
+typedef VEC(uint64_t) id_vector;
 
 /* What an option sets, at `value_at` in its group's struct. */
 enum option_type {
@@ -13,6 +14,7 @@ enum option_type {
     OPTION_NUMBER, /* a uint64_t */
     OPTION_CHOICE, /* an unsigned: the place, from 1, among the words of `argument`, which '|' parts */
     OPTION_LIST,   /* a word_list */
+    OPTION_IDS,    /* an id_vector, from lists that commas part */
 };
 
 struct option_spec {
@@ -32,6 +34,9 @@ struct option_group {
 /* Options may follow operands, unless `first_operand_ends` them, as a program's name does. */
 bool options_parse(const struct option_group *groups, size_t group_count, int argc, char **argv,
                    bool first_operand_ends, word_list *operands, struct error *error);
+
+/* For an option of text that takes a time. If `text` is NULL, the time stays as it is. */
+bool options_parse_time(const char *option, const char *text, uint64_t *nanoseconds, struct error *error);
 
 void options_free(const struct option_group *group);
 

@@ -1,11 +1,11 @@
 #include "base/file.h"
 #include "base/number.h"
+#include "cli/process.h"
 #include "cli/record_hardware.h"
 #include "record/emulated.h"
 #include "record/readiness.h"
 #include "record/setup.h"
 #include "unspool/unspool.h"
-#include "cli/process.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -21,14 +21,14 @@ struct record_options {
 
 #define AT(field) offsetof(struct record_options, field)
 
-static const struct option_spec options[] = {
+static const struct option_spec specs[] = {
     {"event", 'e', OPTION_LIST, AT(events), "EVENT,...",
      "the trace, such as intel_pt/cyc/u, and events to count"},
-    {"output", 'o', OPTION_TEXT, AT(output), "FILE", "where the capture goes (default perf.data)"},
+    {"output", 'o', OPTION_TEXT, AT(output), "FILE", "where the capture goes; perf.data by default"},
     {"quiet", 'q', OPTION_FLAG, AT(quiet), NULL, "print only warnings and errors"},
     {"check", 0, OPTION_FLAG, AT(check), NULL, "say what this machine can record, and stop"},
-    {"pid", 'p', OPTION_LIST, AT(hardware.pids), "PID,...", "trace running processes"},
-    {"tid", 't', OPTION_LIST, AT(hardware.tids), "TID,...", "trace running threads"},
+    {"pid", 'p', OPTION_IDS, AT(hardware.pids), "PID,...", "trace running processes"},
+    {"tid", 't', OPTION_IDS, AT(hardware.tids), "TID,...", "trace running threads"},
     {"all-cpus", 'a', OPTION_FLAG, AT(hardware.all_cpus), NULL, "trace everything that runs"},
     {"cpu", 'C', OPTION_TEXT, AT(hardware.cpus), "LIST", "trace everything on these CPUs, such as 0-3,6"},
     {"per-thread", 0, OPTION_FLAG, AT(hardware.per_thread), NULL,
@@ -43,11 +43,11 @@ static const struct option_spec options[] = {
      "save a snapshot whenever this function is hit"},
     {"kcore", 0, OPTION_FLAG, AT(hardware.kcore), NULL, "make the capture a folder, with the kernel's code"},
     {"flush-period", 0, OPTION_TEXT, AT(hardware.flush_period), "TIME",
-     "how often an ETR is emptied (default 100ms; 0 is never)"},
+     "how often an ETR is emptied: 100ms by default, and 0 is never"},
     {"no-buildid-cache", 'N', OPTION_FLAG, AT(hardware.no_cache), NULL, "do not copy the vdso into ~/.debug"},
     {"emulate", 0, OPTION_FLAG, AT(emulate), NULL, "run the program under QEMU, with no trace hardware"},
     {"sysroot", 0, OPTION_TEXT, AT(emulation.sysroot), "DIR", "where an emulated program's libraries are"},
-    {"qemu", 0, OPTION_TEXT, AT(emulation.qemu), "PROGRAM", "the emulator (default qemu-ARCHITECTURE)"},
+    {"qemu", 0, OPTION_TEXT, AT(emulation.qemu), "PROGRAM", "the emulator; qemu-ARCHITECTURE by default"},
     {"addresses", 0, OPTION_TEXT, AT(emulation.address_folder), "DIR", NULL},
     {"interrupt-period", 0, OPTION_NUMBER, AT(emulation.disturbances.interrupt_period), "N", NULL},
     {"overflow-period", 0, OPTION_NUMBER, AT(emulation.disturbances.overflow_period), "N", NULL},
@@ -94,7 +94,7 @@ static int run_emulated(const struct record_options *given, const struct record_
     if (is_recorded && !given->quiet)
         tell_user("wrote %s: %s bytes, %s of %s instructions in %" PRIu64 " thread%s", request->output,
                   number_grouped(result.file_size).text, result.protocol,
-                  number_grouped(result.instructions).text, result.threads, result.threads == 1 ? "" : "s");
+                  number_grouped(result.instructions).text, result.threads, plural(result.threads));
     buffer_free(&result.warnings);
     return is_recorded ? result.status : STATUS_OWN_FAILURE;
 }
@@ -134,18 +134,19 @@ static int run(const struct invocation *call, struct error *error)
                           hardware_option_given(&given->hardware));
     if (!call->operands.count && !hardware_has_target(&given->hardware))
         return FAIL_USAGE(error, "give the program to record, or one of -p, -t, -a and -C");
-    AUTO(record_events_free) struct record_events events = {0};
-    if (!record_events_parse(&events, &given->events, error))
+    AUTO(counted_events_free) struct counted_events events = {0};
+    AUTO_FREE char *trace = NULL;
+    if (!counted_events_parse(&events, &given->events, &trace, error))
         return STATUS_OWN_FAILURE;
-    if (events.counts.count && (given->emulate || !trace_pmu_name(""))) {
+    if (events.all.count && (given->emulate || !trace_pmu_name(""))) {
         error_set(error, "%s is no trace, and is counted only beside one from hardware; see 'unspool count'",
-                  events.counts.items[0].spec);
+                  events.all.items[0].spec);
         return STATUS_OWN_FAILURE;
     }
     char recorder[64];
     snprintf(recorder, sizeof recorder, "unspool %s", unspool_version());
     const struct record_request request = {.program = call->operands.items,
-                                           .event = events.trace,
+                                           .event = trace,
                                            .output = given->output ? given->output : "perf.data",
                                            .recorder = recorder,
                                            .command_line = call->operands.items};
@@ -173,7 +174,7 @@ const struct command record_command = {
                    "file that is replaced is kept as FILE.old.\n"
                    "The exit status is the program's, or 125 if recording failed.",
     .examples = examples,
-    .options = options,
+    .options = specs,
     .options_size = sizeof(struct record_options),
     .runs_program = true,
     .run = run,

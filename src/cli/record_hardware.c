@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/number.h"
-#include "record/linker_steps.h"
 #include "cli/process.h"
+#include "record/linker_steps.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -13,7 +13,7 @@
 
 struct session {
     const struct record_request *request;
-    struct record_events *events;
+    struct counted_events *events;
     struct recorder_options options;
     struct buffer filter;
     char *program, *cache;
@@ -55,17 +55,13 @@ bool hardware_has_target(const struct hardware_options *given)
     return given->pids.count || given->tids.count || given->all_cpus || given->cpus;
 }
 
-static bool parse_ids(const word_list *lists, pid_list *ids, struct error *error)
+static bool copy_ids(const id_vector *given, pid_list *ids, struct error *error)
 {
-    VEC_EACH (list, lists) {
-        AUTO_FREE char *copy = strdup(*list);
-        for (char *rest = copy; rest;) {
-            uint64_t id;
-            if (!parse_number(strsep(&rest, ","), &id) || !id || id > INT32_MAX)
-                return FAIL(error, "'%s' is no list of process or thread ids", *list);
-            if (!VEC_PUSH(ids, (pid_t)id))
-                return FAIL_MEMORY(error);
-        }
+    VEC_EACH (id, given) {
+        if (!*id || *id > INT32_MAX)
+            return FAIL(error, "%" PRIu64 " is no process or thread id", *id);
+        if (!VEC_PUSH(ids, (pid_t)*id))
+            return FAIL_MEMORY(error);
     }
     return true;
 }
@@ -95,12 +91,6 @@ static bool parse_ring_sizes(const char *text, struct recorder_options *options,
            FAIL(error, "-m takes RECORDS[,TRACE], each in pages or with B, K, M or G, not '%s'", text);
 }
 
-static bool parse_time(const char *name, const char *text, uint64_t *nanoseconds, struct error *error)
-{
-    return !text || parse_duration(text, nanoseconds) ||
-           FAIL(error, "%s takes a time such as 1.5s or 20ms, not '%s'", name, text);
-}
-
 static bool parse_options(struct session *session, const struct hardware_options *given, struct error *error)
 {
     const struct record_request *request = session->request;
@@ -119,16 +109,16 @@ static bool parse_options(struct session *session, const struct hardware_options
         .build_id_cache = session->cache,
         .recorder = request->recorder,
         .command_line = request->command_line};
-    if (!parse_time("--duration", given->duration, &session->duration, error) ||
-        !parse_time("--flush-period", given->flush_period, &options->flush_period, error))
+    if (!options_parse_time("--duration", given->duration, &session->duration, error) ||
+        !options_parse_time("--flush-period", given->flush_period, &options->flush_period, error))
         return false;
-    if (session->events->counts.count && (given->pids.count || given->tids.count || given->cpus))
+    if (session->events->all.count && (given->pids.count || given->tids.count || given->cpus))
         return FAIL(error, "%s can be counted for a program or with -a, but not with -p, -t or -C",
-                    session->events->counts.items[0].spec);
+                    session->events->all.items[0].spec);
     if (given->flush_period && !options->flush_period)
         options->flush_period = UINT64_MAX;
-    return parse_ids(&given->pids, &options->scope.pids, error) &&
-           parse_ids(&given->tids, &options->scope.tids, error) &&
+    return copy_ids(&given->pids, &options->scope.pids, error) &&
+           copy_ids(&given->tids, &options->scope.tids, error) &&
            (!given->ring_sizes || parse_ring_sizes(given->ring_sizes, options, error));
 }
 
@@ -178,11 +168,11 @@ static bool begin(struct session *session, struct error *error)
 {
     if (!hold_program(session, error))
         return false;
-    bool is_ready = prepare_process(session, error) &&
-                    (session->recorder = recorder_open(&session->options, error)) &&
-                    record_counts_start(session->events,
-                                        session->options.scope.all_cpus ? -1 : session->child.pid, error) &&
-                    recorder_start(session->recorder, error);
+    bool is_ready =
+        prepare_process(session, error) && (session->recorder = recorder_open(&session->options, error)) &&
+        counted_events_start(session->events, session->options.scope.all_cpus ? -1 : session->child.pid,
+                             false, error) &&
+        recorder_start(session->recorder, error);
     if (!is_ready && session->program)
         child_cancel(&session->child);
     if (is_ready && release_program(session, error))
@@ -244,10 +234,24 @@ static void report(const struct session *session, const struct recorder_summary 
     char snapshots[48] = "";
     if (session->options.is_snapshot)
         snprintf(snapshots, sizeof snapshots, " in %" PRIu64 " snapshot%s", summary->snapshots,
-                 summary->snapshots == 1 ? "" : "s");
+                 plural(summary->snapshots));
     tell_user("wrote %s: %s bytes, with %s of %s%s", session->options.output,
               number_grouped(summary->file_size).text, number_grouped(summary->trace_size).text,
               summary->protocol, snapshots);
+}
+
+static bool report_counts(struct counted_events *events, struct error *error)
+{
+    if (!counted_events_stop(events, error))
+        return false;
+    VEC_EACH (event, &events->all) {
+        struct figure figure = figure_of(event->readings.items, event->readings.count);
+        bool is_estimate = figure.sum.time_counted < figure.sum.time_wanted;
+        tell_user("counted %s %s%s%s", number_grouped(figure.count).text, event->spec,
+                  event->counter.is_user_only ? " (user mode only)" : "",
+                  is_estimate ? " (an estimate: it did not always have a counter)" : "");
+    }
+    return true;
 }
 
 /* The file is finished and any failure is told at once, as the program may run on for long. */
@@ -263,7 +267,7 @@ static bool record(struct session *session)
         tell_user("%s; recording has stopped, and what was written can be decoded", failure.message);
     else if (!session->is_quiet)
         report(session, &summary);
-    if (record_counts_report(session->events, &failure))
+    if (report_counts(session->events, &failure))
         return is_whole;
     tell_user("%s", failure.message);
     return false;
@@ -285,7 +289,7 @@ static int finish_program(struct session *session)
 }
 
 int record_on_hardware(const struct hardware_options *given, const struct record_request *request,
-                       struct record_events *events, bool is_quiet, struct error *error)
+                       struct counted_events *events, bool is_quiet, struct error *error)
 {
     AUTO(session_free)
     struct session session = {

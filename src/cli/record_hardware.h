@@ -2,12 +2,13 @@
 #pragma once
 
 #include "cli/command.h"
-#include "cli/record_counts.h"
+#include "cli/counted_events.h"
 #include "record/recorder.h"
 #include "record/recording.h"
 
 struct hardware_options {
-    word_list pids, tids, filters;
+    id_vector pids, tids;
+    word_list filters;
     const char *cpus, *ring_sizes, *duration, *flush_period, *trigger;
     bool all_cpus, per_thread, snapshot, kcore, no_cache;
 };
@@ -23,4 +24,4 @@ void tell_warnings(const struct buffer *warnings);
 
 /* Returns the exit status. */
 int record_on_hardware(const struct hardware_options *given, const struct record_request *request,
-                       struct record_events *events, bool is_quiet, struct error *error);
+                       struct counted_events *events, bool is_quiet, struct error *error);

@@ -1,8 +1,8 @@
 #include "export/timeline.h"
 #include "analysis/slice_budget.h"
 #include "base/number.h"
-#include "cli/stack_input.h"
 #include "cli/output.h"
+#include "cli/stack_input.h"
 
 enum { USUAL_BUDGET = 1000000, LEAST_MARKS = 1000 };
 
@@ -46,14 +46,14 @@ static int run(const struct invocation *call, struct error *error)
     const struct timeline_options *options = call->options;
     uint64_t budget = options->max_slices ? options->max_slices : USUAL_BUDGET, threshold = 0;
     struct timeline timeline = {.max_marks = options->keeps_all ? UINT64_MAX : MAX(budget / 10, LEAST_MARKS)};
-    if (options->min_duration && !parse_duration(options->min_duration, &timeline.min_duration))
-        return FAIL_USAGE(error, "--min-duration takes a time such as 500ns or 1.5ms, not '%s'",
-                          options->min_duration);
+    if (!options_parse_time("--min-duration", options->min_duration, &timeline.min_duration, error))
+        return STATUS_USAGE;
     if (options->keeps_all && options->max_slices)
         return FAIL_USAGE(error, "--all and --max-slices contradict each other");
     AUTO(stack_input_close) struct stack_input input = {0};
     AUTO(output_file_close) struct output_file output = {0};
-    int status = output_open(&output, options->output ? options->output : "timeline.fxt", "a timeline", call, error);
+    int status =
+        output_open(&output, options->output ? options->output : "timeline.fxt", "a timeline", call, error);
     if (status != STATUS_OK || (status = stack_input_open(&input, call, error)) != STATUS_OK)
         return status;
     if (!options->keeps_all && !slice_budget_threshold(&input.stacks, budget, &threshold, error))

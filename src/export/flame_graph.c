@@ -1,8 +1,8 @@
 #include "export/flame_graph.h"
 
 #include "base/file.h"
-#include "export/json.h"
 #include "base/printable.h"
+#include "export/json.h"
 
 #include <inttypes.h>
 
@@ -14,7 +14,7 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 extern const char flame_page[] __attribute__((visibility("hidden")));
 
-static const char DATA_PLACE[] = "null /* the data */";
+static const char data_place[] = "null /* the data */";
 
 /* Lists as many of the heaviest nodes as a browser draws with ease. */
 static bool list_drawn_nodes(const struct call_tree *tree, bool by_time, call_visits *visits)
@@ -76,7 +76,8 @@ static void add_data(struct buffer *data, const struct report *report, const str
         add_node(data, visit->depth + 1, label ? *label : 0, &node->cost);
     }
     map_free(&label_numbers);
-    json_object_update_new(head, json_pack("{so so so sb sb}", "labels", labels, "undrawn", json_count(count_undrawn_nodes(tree, visits)), "title",
+    json_object_update_new(head, json_pack("{so so so sb sb}", "labels", labels, "undrawn",
+                                           json_count(count_undrawn_nodes(tree, visits)), "title",
                                            json_shown_name(path_file_name(report->stacks->capture->path)),
                                            "has_time", report_has_time(report), "by_time", report->by_time));
     buffer_add_text(data, "], ");
@@ -103,9 +104,9 @@ bool flame_graph_write(const struct report *report, const struct call_tree *tree
     if (!list_drawn_nodes(tree, report->by_time, &visits))
         return FAIL_MEMORY(error);
     add_data(&data, report, tree, &visits);
-    const char *place = strstr(flame_page, DATA_PLACE);
+    const char *place = strstr(flame_page, data_place);
     buffer_add(&page, flame_page, (size_t)(place - flame_page));
     add_to_script(&page, &data);
-    buffer_add_text(&page, place + strlen(DATA_PLACE));
+    buffer_add_text(&page, place + strlen(data_place));
     return output_file_drain(report->output, &page, error);
 }

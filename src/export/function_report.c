@@ -3,10 +3,10 @@
 #include "analysis/annotation.h"
 #include "base/file.h"
 #include "base/number.h"
+#include "base/printable.h"
 #include "export/event_text.h"
 #include "export/json.h"
 #include "isa/disassembler.h"
-#include "base/printable.h"
 
 #include <inttypes.h>
 
@@ -23,7 +23,7 @@ struct page {
     uint32_t number;
     struct cost cost;
     const struct durations *durations; /* or NULL */
-    counted_insns insns;
+    insn_counts insns;
     struct disassembler disassembler;
 };
 
@@ -38,11 +38,11 @@ static const struct function *function_of(const struct page *page)
     return functions_get(page->report->places->functions, page->number);
 }
 
-static struct insn_text spell(struct page *page, const struct counted_insn *insn)
+static struct insn_text spell(struct page *page, const struct insn_count *insn)
 {
     const struct binary *binary = function_of(page)->image->binary;
-    uint64_t offset = MIN(code_key_offset(insn->key), binary->size);
-    uint32_t place = places_at(page->report->places, insn->key);
+    uint64_t offset = MIN(insn->offset, binary->size);
+    uint32_t place = places_at(page->report->places, code_key(function_of(page)->image->id, insn->offset));
     struct insn_text text = {.address = offset};
     if (place)
         text.place = page->report->places->all.items[place];

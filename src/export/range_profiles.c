@@ -15,15 +15,15 @@ struct branch_rules {
 static const struct branch_rules simpleperf_rules = {INSNS_BRANCH | 1 << INSN_SYSTEM_RETURN, INSNS_DIRECT,
                                                      false};
 
-struct listing {
+struct profile_lists {
     stretch_list ranges;
     struct counts taken; /* only edges, one for each pair of addresses */
 };
 
-static void listing_free(struct listing *listing)
+static void profile_lists_free(struct profile_lists *lists)
 {
-    VEC_FREE(&listing->ranges);
-    counts_free(&listing->taken);
+    VEC_FREE(&lists->ranges);
+    counts_free(&lists->taken);
 }
 
 static bool list_branches(struct counts *taken, const struct binary_counts *own, struct branch_rules rules)
@@ -38,11 +38,11 @@ static bool list_branches(struct counts *taken, const struct binary_counts *own,
     return true;
 }
 
-static void list(struct listing *listing, const struct binary_counts *own, struct branch_rules rules,
-                 struct buffer *out)
+static void make_lists(struct profile_lists *lists, const struct binary_counts *own,
+                       struct branch_rules rules, struct buffer *out)
 {
-    out->failed |= !binary_counts_stretches(own, END_AT_WAYPOINT, &listing->ranges) ||
-                   !list_branches(&listing->taken, own, rules);
+    out->failed |= !binary_counts_stretches(own, END_AT_WAYPOINT, &lists->ranges) ||
+                   !list_branches(&lists->taken, own, rules);
 }
 
 struct address_style {
@@ -54,15 +54,15 @@ static uint64_t styled(uint64_t address, struct address_style style)
     return address == ELSEWHERE ? style.elsewhere : address - style.base;
 }
 
-static void write_lists(const struct listing *listing, struct address_style style, const char *between,
+static void write_lists(const struct profile_lists *lists, struct address_style style, const char *between,
                         struct buffer *out)
 {
-    buffer_printf(out, "%zu\n", listing->ranges.count);
-    VEC_EACH (range, &listing->ranges)
+    buffer_printf(out, "%zu\n", lists->ranges.count);
+    VEC_EACH (range, &lists->ranges)
         buffer_printf(out, "%" PRIx64 "-%" PRIx64 ":%" PRIu64 "\n", styled(range->first, style),
                       styled(range->last, style), range->count);
-    buffer_printf(out, "%s%zu\n", between, listing->taken.edges.count);
-    VEC_EACH (edge, &listing->taken.edges)
+    buffer_printf(out, "%s%zu\n", between, lists->taken.edges.count);
+    VEC_EACH (edge, &lists->taken.edges)
         buffer_printf(out, "%" PRIx64 "->%" PRIx64 ":%" PRId64 "\n", styled(edge->from, style),
                       styled(edge->to, style), edge->count);
 }
@@ -77,20 +77,20 @@ static uint64_t first_segment_address(const struct binary *binary, bool executab
 
 void llvm_ranges_write(const struct binary_counts *own, struct buffer *out)
 {
-    AUTO(listing_free) struct listing listing = {0};
-    list(&listing, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true}, out);
+    AUTO(profile_lists_free) struct profile_lists lists = {0};
+    make_lists(&lists, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true}, out);
     uint64_t base = first_segment_address(own->binary, true) & -(uint64_t)PAGE_SIZE_ASSUMED;
     /* To llvm-profgen, address 1 is outside the binary. */
-    write_lists(&listing, (struct address_style){base, 1 - base}, "", out);
+    write_lists(&lists, (struct address_style){base, 1 - base}, "", out);
 }
 
 /* Between the two lists is an empty one of single addresses. */
 static void write_autofdo(const struct binary_counts *own, struct branch_rules rules, uint64_t base,
                           struct buffer *out)
 {
-    AUTO(listing_free) struct listing listing = {0};
-    list(&listing, own, rules, out);
-    write_lists(&listing, (struct address_style){base, 0}, "0\n", out);
+    AUTO(profile_lists_free) struct profile_lists lists = {0};
+    make_lists(&lists, own, rules, out);
+    write_lists(&lists, (struct address_style){base, 0}, "0\n", out);
 }
 
 void autofdo_write(const struct binary_counts *own, struct buffer *out)
@@ -117,12 +117,12 @@ void simpleperf_autofdo_write(const struct binary_counts *own, struct buffer *ou
 
 void simpleperf_bolt_write(const struct binary_counts *own, struct buffer *out)
 {
-    AUTO(listing_free) struct listing listing = {0};
-    list(&listing, own, simpleperf_rules, out);
-    VEC_EACH (range, &listing.ranges)
+    AUTO(profile_lists_free) struct profile_lists lists = {0};
+    make_lists(&lists, own, simpleperf_rules, out);
+    VEC_EACH (range, &lists.ranges)
         buffer_printf(out, "F %" PRIx64 " %" PRIx64 " %" PRIu64 "\n", range->first, range->last,
                       range->count);
-    VEC_EACH (edge, &listing.taken.edges)
+    VEC_EACH (edge, &lists.taken.edges)
         buffer_printf(out, "B %" PRIx64 " %" PRIx64 " %" PRId64 " 0\n", edge->from,
                       edge->to == ELSEWHERE ? 0 : edge->to, edge->count);
     write_simpleperf_comment(own->image, out);
@@ -169,13 +169,13 @@ static void drop_linker_stubs(stretch_list *ranges, const struct binary *binary)
  * the block after it. */
 void bolt_legacy_write(const struct binary_counts *own, struct buffer *out)
 {
-    AUTO(listing_free) struct listing listing = {0};
-    out->failed |= !binary_counts_stretches(own, END_AT_TAKEN_BRANCH, &listing.ranges) ||
-                   !list_branches(&listing.taken, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true});
-    drop_linker_stubs(&listing.ranges, own->binary);
-    VEC_EACH (edge, &listing.taken.edges)
+    AUTO(profile_lists_free) struct profile_lists lists = {0};
+    out->failed |= !binary_counts_stretches(own, END_AT_TAKEN_BRANCH, &lists.ranges) ||
+                   !list_branches(&lists.taken, own, (struct branch_rules){INSNS_BRANCH, INSNS_ALL, true});
+    drop_linker_stubs(&lists.ranges, own->binary);
+    VEC_EACH (edge, &lists.taken.edges)
         write_bolt_record('B', (uint64_t[]){edge->from, edge->to}, 2, (uint64_t)edge->count, out);
-    VEC_EACH (range, &listing.ranges)
+    VEC_EACH (range, &lists.ranges)
         if (range->last != ELSEWHERE)
             write_bolt_record(range->follows_return ? 'f' : 'F', (uint64_t[]){range->first, range->last}, 2,
                               range->count, out);

@@ -1,8 +1,8 @@
-#include "export/event_list.h"
+#include "export/pmu_lists.h"
 
+#include "base/printable.h"
 #include "export/json.h"
 #include "pmu/generic_events.h"
-#include "base/printable.h"
 
 #include <inttypes.h>
 
