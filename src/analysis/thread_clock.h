@@ -16,3 +16,17 @@ struct thread_clock {
 /* Settles the events up to a timestamp, which comes after so many instructions. A `time` of 0 is unknown. */
 void thread_clock_settle(struct thread_clock *clock, uint64_t time, uint64_t instructions,
                          struct stack_event *events, size_t count);
+
+/* Tracing stopped after so many instructions. */
+static inline void thread_clock_stop(struct thread_clock *clock, uint64_t instructions)
+{
+    clock->has_stopped = true;
+    clock->stopped_at = instructions;
+}
+
+/* Nothing ran from where the clock is settled until this timestamp. */
+static inline void thread_clock_skip_to(struct thread_clock *clock, uint64_t time)
+{
+    clock->is_set |= time > clock->time;
+    clock->time = MAX(clock->time, time);
+}

@@ -123,12 +123,6 @@ static void decide(struct thread_stack *thread, const struct move *move)
         settle_decisions(thread);
 }
 
-static void note_stop(struct thread_stack *thread)
-{
-    thread->clock.has_stopped = true;
-    thread->clock.stopped_at = thread->instructions;
-}
-
 void thread_stack_lose(struct thread_stack *thread)
 {
     settle_decisions(thread);
@@ -141,7 +135,7 @@ void thread_stack_lose(struct thread_stack *thread)
     hypotheses_free(&thread->beneath);
     thread->expected = NOWHERE;
     thread->next_arrival = MOVE_ARRIVAL;
-    note_stop(thread);
+    thread_clock_stop(&thread->clock, thread->instructions);
 }
 
 static uint64_t depth_of(const struct thread_stack *thread)
@@ -201,7 +195,7 @@ static NEVER_INLINE void arrive(struct thread_stack *thread, struct graph *graph
 static NEVER_INLINE void make_rare_move(struct thread_stack *thread, const struct move *move)
 {
     if (move->kind == MOVE_OFF) {
-        note_stop(thread);
+        thread_clock_stop(&thread->clock, thread->instructions);
         thread->next_arrival = thread->next_arrival == MOVE_EXCEPTION ? MOVE_ARRIVAL : thread->next_arrival;
     } else if (move->kind == MOVE_PLACE) {
         add_like(thread, now(thread), STACK_PLACE, move->function, false);
@@ -371,7 +365,7 @@ static void take_event(struct thread_stack *thread, const struct flow_event *eve
     if (event->kind == FLOW_GAP && event->gap.cause == GAP_NO_CODE) {
         thread->expected = NOWHERE;
         thread->next_arrival = MOVE_ARRIVAL_FROM_MISSING_CODE;
-        note_stop(thread);
+        thread_clock_stop(&thread->clock, thread->instructions);
     } else if (event->kind == FLOW_GAP) {
         thread_stack_lose(thread);
     } else if (event->remark.kind == NOTE_EXCEPTION && thread->next_arrival == MOVE_ARRIVAL) {
@@ -420,8 +414,7 @@ static void catch_up(struct thread_stack *thread, uint64_t time)
         return;
     if (thread->timed_count < thread->events.count || thread->clock.has_stopped)
         settle_times(thread, 0);
-    thread->clock.time = time;
-    thread->clock.is_set = true;
+    thread_clock_skip_to(&thread->clock, time);
 }
 
 static bool limit_depth(struct thread_stack *thread)

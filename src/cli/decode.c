@@ -1,7 +1,7 @@
 #include "cli/input.h"
+#include "cli/output.h"
 #include "cli/progress_bar.h"
 #include "export/listing.h"
-#include "cli/output.h"
 
 struct listing_options {
     unsigned show;
@@ -16,7 +16,8 @@ static const struct option_spec specs[] = {
      "the columns; +NAME and -NAME change the usual ones"},
     {"merge", 0, OPTION_FLAG, offsetof(struct listing_options, is_merged), NULL,
      "merge the streams in time order"},
-    {"output", 'o', OPTION_TEXT, offsetof(struct listing_options, output), "FILE", "where to write; standard output by default"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct listing_options, output), "FILE",
+     "where to write; standard output by default"},
     {0},
 };
 
@@ -38,7 +39,8 @@ static int run(const struct invocation *call, struct error *error)
             selection_has_stream(&input.decode.selection, *stream))
             tell_user("%s has no timestamps, so it is listed in one stretch", (*stream)->name);
     progress_bar_make_way_for(output.descriptor);
-    if (!listing_write(&listing, input.capture, &input.decode, output.descriptor, &gaps, error) || !output_file_commit(&output, error))
+    if (!listing_write(&listing, input.capture, &input.decode, &output, &gaps, error) ||
+        !output_file_commit(&output, error))
         return STATUS_FAILED;
     if (!listing.has_records)
         input_explain_emptiness(&input, &gaps);
@@ -56,8 +58,9 @@ const struct command decode_command = {
     .operands = "[CAPTURE]",
     .summary = "List what ran, in order",
     .description = "A line is a record, with its fields parted by white space. Other lines, such as gaps, "
-                   "exceptions and changes of thread, start with #. The fields, by --show:\n"
-                   "all\ttime stream pid tid comm sym dso offset isa kind\n"
+                   "exceptions and changes of thread, start with #. time is the last timestamp, and itime "
+                   "shares out the time between two by instruction count. The fields, by --show:\n"
+                   "all\ttime itime stream pid tid comm sym dso offset isa kind\n"
                    "insns\tip bytes asm\n"
                    "ranges\tstart end count\n"
                    "branches, calls\tip bytes asm addr addrsym addrdso",

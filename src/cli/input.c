@@ -4,6 +4,10 @@
 #include "base/workers.h"
 #include "cli/progress_bar.h"
 
+#include <unistd.h>
+
+static const char usual_capture[] = "perf.data";
+
 #define AT(field) offsetof(struct input_options, field)
 
 const struct option_spec input_option_specs[] = {
@@ -89,6 +93,8 @@ int input_open_path(struct input *input, const struct input_options *options, co
         .kallsyms = options->kallsyms,
     };
     input->capture = capture_open(path, &reading, error);
+    if (!input->capture && strcmp(path, usual_capture) == 0 && access(path, F_OK) != 0)
+        error_set(error, "%s: No such file or directory; name a capture, or make one with 'unspool record'", path);
     if (!input->capture)
         return STATUS_FAILED;
     VEC_EACH (warning, &input->capture->warnings)
@@ -100,7 +106,7 @@ const char *input_first_path(const struct invocation *call)
 {
     return call->input->path      ? call->input->path
            : call->operands.count ? call->operands.items[0]
-                                  : "perf.data";
+                                  : usual_capture;
 }
 
 int input_open(struct input *input, const struct invocation *call, struct error *error)

@@ -236,7 +236,7 @@ const struct command report_command = {
     .operands = "[CAPTURE...]",
     .summary = "Show where the instructions and the time went",
     .description =
-        "Every figure is an exact count, not a sample. The flat table of instructions and calls also adds up "
+        "Every figure is an exact count, not a sample. Calls include tail calls, which 'stats' counts as jumps. The flat table of instructions and calls also adds up "
         "several captures and counts files; time, totals, threads and call stacks come from one capture.",
     .examples = examples,
     .options = specs,

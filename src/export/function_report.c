@@ -7,6 +7,7 @@
 #include "export/event_text.h"
 #include "export/json.h"
 #include "isa/disassembler.h"
+#include "base/spelling.h"
 
 #include <inttypes.h>
 
@@ -163,11 +164,15 @@ static bool fail_with_suggestions(const struct functions *functions, const cost_
 {
     enum { MAX_SUGGESTIONS = 8 };
     AUTO(buffer_free) struct buffer names = {0};
+    struct near_miss near = {.wanted = name};
     for (uint32_t i = 0, count = 0; i < costs->count && count < MAX_SUGGESTIONS; i++) {
         const char *other = functions_get(functions, i)->name;
         if (costs->items[i].self.instructions && strcasestr(other, name))
             buffer_printf(&names, "%s'%s'", count++ ? ", " : "; these did: ", other);
+        near_miss_consider(&near, costs->items[i].self.instructions ? other : NULL);
     }
+    if (!names.size && near.best)
+        buffer_printf(&names, "; did you mean '%s'?", near.best);
     return FAIL(error, "no function named '%s' ran%s", name,
                 names.size ? buffer_text(&names)
                            : "; if it was inlined, `unspool report --by line` finds it");

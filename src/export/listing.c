@@ -1,11 +1,12 @@
 #include "export/listing.h"
 
 #include "base/number.h"
+#include "base/printable.h"
 #include "decode/render.h"
 #include "export/event_text.h"
+#include "export/listing_times.h"
 #include "export/run_text.h"
 #include "export/shortfall.h"
-#include "base/printable.h"
 
 #include <inttypes.h>
 
@@ -178,33 +179,41 @@ static void render(void *state, const struct flow_batch *batch, struct buffer *o
     buffer_add_byte(out, '\n');
 }
 
-static bool write_heading(const struct listing *listing, const struct capture *capture, int descriptor,
-                          struct error *error)
+static bool has_time(const struct listing *listing)
+{
+    return fields_have(&listing->fields, FIELD_TIME) || fields_have(&listing->fields, FIELD_ITIME);
+}
+
+static bool write_heading(const struct listing *listing, const struct capture *capture,
+                          struct output_file *output, struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
     shortfall_describe((struct shortfall){.is_incomplete = capture->is_incomplete}, "# ", "\n", &text);
-    if (fields_have(&listing->fields, FIELD_TIME) && time_caveat(capture))
+    if (has_time(listing) && time_caveat(capture))
         buffer_printf(&text, "# %s\n", time_caveat(capture));
     buffer_add_byte(&text, '#');
     for (size_t i = 0; i < listing->fields.count; i++)
         buffer_printf(&text, " %s", field_name((enum field)listing->fields.order[i]));
     buffer_add_byte(&text, '\n');
-    return buffer_drain(&text, descriptor, error);
+    return output_file_drain(output, &text, error);
 }
 
 bool listing_write(struct listing *listing, const struct capture *capture,
-                   const struct decode_options *options, int descriptor, struct gap_log *gaps,
+                   const struct decode_options *options, struct output_file *output, struct gap_log *gaps,
                    struct error *error)
 {
     const struct renderer renderer = {
-        .detail = {.time = fields_have(&listing->fields, FIELD_TIME), .threads = true, .remarks = true},
+        .detail = {.time = has_time(listing), .threads = true, .remarks = true},
         .owner = listing,
         .open = open_lister,
         .render = render,
         .close = close_lister,
     };
-    return selection_check(&options->selection, capture, error) &&
-           write_heading(listing, capture, descriptor, error) &&
-           (listing->is_merged ? render_merged : render_streams)(capture, options, &renderer, descriptor,
-                                                                 gaps, error);
+    if (!selection_check(&options->selection, capture, error) ||
+        !write_heading(listing, capture, output, error))
+        return false;
+    if (fields_have(&listing->fields, FIELD_ITIME))
+        return render_with_times(capture, options, &renderer, listing->is_merged, output, gaps, error);
+    return (listing->is_merged ? render_merged : render_streams)(capture, options, &renderer,
+                                                                 output->descriptor, gaps, error);
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/output_file.h"
 #include "decode/gap_log.h"
 #include "decode/options.h"
 #include "export/listing_fields.h"
@@ -14,5 +15,5 @@ struct listing {
 };
 
 bool listing_write(struct listing *listing, const struct capture *capture,
-                   const struct decode_options *options, int descriptor, struct gap_log *gaps,
+                   const struct decode_options *options, struct output_file *output, struct gap_log *gaps,
                    struct error *error);

@@ -19,6 +19,7 @@ static const struct {
     [FIELD_TID] = {"tid", ALL},
     [FIELD_COMM] = {"comm", ALL},
     [FIELD_IP] = {"ip", INSNS | BRANCHES},
+    [FIELD_ITIME] = {"itime", ALL},
     [FIELD_START] = {"start", RANGES},
     [FIELD_END] = {"end", RANGES},
     [FIELD_COUNT] = {"count", RANGES},

@@ -1,7 +1,8 @@
 #include "export/run_text.h"
 
-#include "flow/path.h"
 #include "base/printable.h"
+#include "export/listing_times.h"
+#include "flow/path.h"
 
 struct record {
     struct domain *domain;
@@ -10,6 +11,7 @@ struct record {
     const struct block *ender;    /* the block that the record's last instruction ends, or NULL */
     struct domain *target_domain; /* NULL if the target is unknown */
     uint64_t target;
+    uint64_t moment; /* instructions of the run before it; for a branch, with it */
 };
 
 struct printing {
@@ -17,6 +19,7 @@ struct printing {
     struct blocks *blocks;
     struct buffer *text;
     bool has_record;
+    uint64_t ran, marked; /* instructions of the run: before this block, and up to the last mark of time */
 };
 
 static bool opens_comment(const char *name, size_t at)
@@ -60,6 +63,13 @@ static void add_code(struct printing *printing, const struct record *record, enu
         buffer_printf(printing->text, "%02x", code[i]);
 }
 
+static void mark_time(struct printing *printing, enum time_mark mark, uint64_t moment)
+{
+    if (fields_have(printing->printer->fields, FIELD_ITIME))
+        time_mark_add(printing->text, mark, moment - printing->marked);
+    printing->marked = moment;
+}
+
 static void add_field(struct printing *printing, const struct record *record, enum field field, bool is_last)
 {
     struct buffer *text = printing->text;
@@ -71,14 +81,13 @@ static void add_field(struct printing *printing, const struct record *record, en
     case FIELD_IP:
     case FIELD_START:
     case FIELD_ADDR: buffer_add_hex(text, address); break;
+    case FIELD_ITIME: mark_time(printing, TIME_MARK_FIELD, record->moment); break;
     case FIELD_END: buffer_add_hex(text, record->end); break;
     case FIELD_COUNT: buffer_printf(text, "%u", record->count); break;
     case FIELD_SYM:
     case FIELD_ADDR_SYM: add_symbol(text, mapping, address, is_last); break;
     case FIELD_DSO:
-    case FIELD_ADDR_DSO:
-        field_add_name(text, mapping ? mapping->image->name : NULL, is_last);
-        break;
+    case FIELD_ADDR_DSO: field_add_name(text, mapping ? mapping->image->name : NULL, is_last); break;
     case FIELD_OFFSET: buffer_add_hex(text, mapping ? mapping_offset_of(mapping, address) : 0); break;
     case FIELD_ISA: buffer_add_text(text, isa_name(record->domain->isa)); break;
     case FIELD_KIND:
@@ -111,20 +120,19 @@ static void add_comment(struct buffer *text, const char *what, uint64_t address)
 static struct record record_of_block(const struct printing *printing, uint32_t id)
 {
     const struct block *block = &printing->blocks->all[id];
-    return (struct record){blocks_domain_of(printing->blocks, id),
-                           block->address,
-                           block->address + block->size,
-                           count_bits(block->starts),
-                           block,
-                           NULL,
-                           0};
+    return (struct record){.domain = blocks_domain_of(printing->blocks, id),
+                           .address = block->address,
+                           .end = block->address + block->size,
+                           .count = count_bits(block->starts),
+                           .ender = block,
+                           .moment = printing->ran};
 }
 
 static void add_insns(struct printing *printing, uint32_t id)
 {
     const struct record whole = record_of_block(printing, id);
     struct record record = whole;
-    for (uint64_t starts = whole.ender->starts; starts; record.address = record.end) {
+    for (uint64_t starts = whole.ender->starts; starts; record.address = record.end, record.moment++) {
         starts &= starts - 1;
         record.end = starts ? whole.address + (lowest_bit(starts) << isa_alignment_shift(whole.domain->isa))
                             : whole.end;
@@ -138,6 +146,7 @@ static void add_branch(struct printing *printing, const struct passage *passage)
     struct record record = record_of_block(printing, passage->block);
     unsigned kind = record.ender->kind;
     record.address += block_last_offset(record.ender, record.domain->isa);
+    record.moment += record.count;
     record.target_domain = passage->target ? blocks_domain_of(printing->blocks, passage->target) : NULL;
     record.target = passage->target ? printing->blocks->all[passage->target].address : 0;
     if (!insn_is(kind, INSNS_BRANCH))
@@ -161,6 +170,7 @@ static void extend_range(struct printing *printing, struct record *range, uint32
     if (range->count && range->end == next.address) {
         next.address = range->address;
         next.count += range->count;
+        next.moment = range->moment;
     } else {
         flush_range(printing, range);
     }
@@ -171,7 +181,7 @@ static void extend_range(struct printing *printing, struct record *range, uint32
 
 bool run_print(struct run_printer *printer, struct graph *graph, uint32_t run, struct buffer *text)
 {
-    struct printing printing = {printer, &graph->blocks, text, false};
+    struct printing printing = {printer, &graph->blocks, .text = text};
     struct record range = {0};
     struct passage passage;
     for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage);) {
@@ -187,7 +197,11 @@ bool run_print(struct run_printer *printer, struct graph *graph, uint32_t run, s
             extend_range(&printing, &range, passage.block);
         else if (passage_branched(&passage))
             add_branch(&printing, &passage);
+        if (passage.kind == PATH_OFF)
+            mark_time(&printing, TIME_MARK_STOP, printing.ran);
+        printing.ran += passage_ran(&passage) ? count_bits(graph->blocks.all[passage.block].starts) : 0;
     }
     flush_range(&printing, &range);
+    mark_time(&printing, TIME_MARK_ADVANCE, printing.ran);
     return printing.has_record;
 }

@@ -65,6 +65,9 @@ class Help(WithProgramOnPath):
         self.assertIn("did you mean 'report'?", unspool("reprot", status=2).stderr)
         self.assertIn("did you mean --json?", unspool("stats", "--jsn=1", status=2).stderr)
 
+    def test_a_missing_capture_gets_a_hint(self):
+        self.assertIn("make one with 'unspool record'", unspool("report", cwd=self.folder / "bin", status=1).stderr)
+
     def test_the_manual_pages_say_what_the_help_says(self):
         unspool("--manual-pages", self.folder)
         for name, text in [*self.helps.items(), (None, unspool("--help").stdout)]:

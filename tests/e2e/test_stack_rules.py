@@ -4,7 +4,7 @@ import json
 
 import fxt
 import packet_words
-from harness import TestCase, run, unspool
+from harness import TestCase, records, run, unspool
 
 
 class Rules(TestCase):
@@ -118,6 +118,22 @@ class Rules(TestCase):
                                  "psb tsc:1000 mode64 fup:Main psbend pgd tsc:9000 pge:f T end:m")
         rows = json.loads(unspool("report", "--total", "--json", *arguments).stdout)["rows"]
         self.assertEqual([(row["name"], row["self_ns"]) for row in rows], [("Main", 2), ("F", 8000)])
+
+    def test_listings_share_out_time_as_timelines_do(self):
+        code = """Main: nop; call F; m: nop; e: hlt
+                  F: nop; nop; nop; nop; nop; ret"""
+        trace = "psb tsc:1000 mode64 fup:Main psbend T tsc:1900 end:e"
+
+        def times(show, trace=trace):
+            listing = unspool("decode", "--show", show, "-F", "itime,ip" if show != "ranges" else "itime,end",
+                              *self.prepare(code, trace)).stdout
+            return [row[0].removeprefix("0.00000") for row in records(listing)]
+
+        self.assertEqual(times("insns"), [str(time) for time in range(1000, 1900, 100)])
+        self.assertEqual(times("ranges"), ["1000", "1200", "1800"])
+        call = self.timeline(code, trace)[0].slices[1]
+        self.assertEqual(times("calls"), [str(call.start), str(call.end)])
+        self.assertEqual(times("calls", "sync:Main T end:e"), ["?", "?"])
 
     def test_a_deep_stack_goes_on_in_another_track(self):
         first, second = self.timeline("F: jz f; call F; f: hlt", "sync:F N*299 T end:f")

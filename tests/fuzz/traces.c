@@ -54,7 +54,8 @@ static void list(const struct capture *capture, const struct decode_options *opt
     file = file ? file : file_temporary("listing", &error);
     REQUIRE(file && lseek(file->descriptor, 0, SEEK_SET) == 0);
     REQUIRE(fields_parse(&listing.fields, kind, fields, &error));
-    REQUIRE(listing_write(&listing, capture, options, file->descriptor, gaps, &error));
+    struct output_file output = {.descriptor = file->descriptor, .name = file->path};
+    REQUIRE(listing_write(&listing, capture, options, &output, gaps, &error));
     file->size = (uint64_t)lseek(file->descriptor, 0, SEEK_CUR);
     REQUIRE(file_read_into(file, 0, file->size, text, &error));
 }
