@@ -5,8 +5,8 @@
 
 #include <inttypes.h>
 
-/* Each line repeats its callers, so the text grows with the square of the depth. Only what lines have beyond a
- * usual length counts towards the limit. */
+/* Each line repeats its callers, so the text grows with the square of the depth. Only what lines have beyond
+ * a usual length counts towards the limit. */
 enum { USUAL_LINE_SIZE = 1 << 16, MAX_EXCESS = 1 << 30 };
 
 /* The stack of the node that is being visited. */
@@ -33,16 +33,18 @@ static bool is_separator(const char *name, size_t at)
     return name[at] == ';';
 }
 
-static bool path_visit(struct path *path, const struct report *report, const struct call_node *node, uint32_t depth)
+static bool path_visit(struct path *path, const struct report *report, const struct call_node *node,
+                       uint32_t depth)
 {
-    path->ends.count = depth;
-    path->text.size = depth ? *VEC_LAST(&path->ends) : 0;
+    path->ends.count = MIN(path->ends.count, depth);
+    path->text.size = path->ends.count ? *VEC_LAST(&path->ends) : 0;
     buffer_add_text(&path->text, depth ? ";" : "");
     size_t start = path->text.size;
     path->name.size = 0;
     call_node_describe(node, report->stacks, &path->name);
     buffer_add_name(&path->text, buffer_text(&path->name), false);
-    buffer_escape_from(&path->text, start, node->kind == CALL_NODE_THREAD ? is_separator : is_special_in_function);
+    buffer_escape_from(&path->text, start,
+                       node->kind == CALL_NODE_THREAD ? is_separator : is_special_in_function);
     return VEC_PUSH(&path->ends, path->text.size) && !path->text.failed && !path->name.failed;
 }
 
@@ -57,10 +59,11 @@ static bool check_size(const struct report *report, const struct call_tree *tree
         uint64_t own_excess = path.text.size - MIN(path.text.size, USUAL_LINE_SIZE);
         excess += weight_of(tree->nodes.items[visit->node].cost.self, report->by_time) ? own_excess : 0;
         if (MAX(excess, own_excess) > MAX_EXCESS)
-            return FAIL(error,
-                        "calls nest more than %s deep, so the folded stacks would take gigabytes; use --tree, "
-                        "--total or a flame graph",
-                        number_grouped(visit->depth).text);
+            return FAIL(
+                error,
+                "calls nest more than %s deep, so the folded stacks would take gigabytes; use --tree, "
+                "--total or a flame graph",
+                number_grouped(visit->depth).text);
     }
     return true;
 }
