@@ -10,7 +10,7 @@ from harness import TestCase, unspool
 from test_report import CALLS, FLAGS
 
 PERFETTO_UI = os.environ.get("PERFETTO_UI")
-ODD_NAME = "</script><b>;\x1b[1m \\xff"
+ODD_NAME = r"</script><b>;\x1b[1m \xff"
 
 
 class Viewers(TestCase):
