@@ -10,8 +10,7 @@ struct event_catalog {
     const char *tables; /* a folder of Arm's or Linux's JSON */
     const char *chosen; /* a core's name */
 
-    VEC(struct core *)
-    known; /* the machine's clusters, in order of CPU, then the cores that were asked for */
+    VEC(struct core *) known; /* the machine's clusters in order of CPU, then those asked for */
     size_t cluster_count;
     VEC(struct core *) usual; /* the Arm cores that a name without CORE:: is looked up in */
 };

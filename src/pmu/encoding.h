@@ -1,7 +1,7 @@
 /* Turns the name of a counting event into what the kernel and the hardware want. It takes
  *
- *     [CORE::]EVENT[:u][:k][:hv]     an Arm core's event, by name or as rCODE; or a generic one, like
- * `cycles` PMU/EVENT,TERM=VALUE/ukh       anything in sysfs, as perf spells it
+ *     [CORE::]EVENT[:u][:k][:hv]     an Arm core's event, by name or as rCODE; or a generic one
+ *     PMU/EVENT,TERM=VALUE/ukh       anything in sysfs, as perf spells it
  *
  * Where cores differ, one name becomes a part for each cluster that has the event. */
 #pragma once

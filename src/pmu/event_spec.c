@@ -77,14 +77,19 @@ size_t event_spec_length(const char *list)
     return length;
 }
 
+uint64_t config_with(uint64_t config, uint64_t mask, uint64_t value)
+{
+    for (config &= ~mask; mask; mask &= mask - 1, value >>= 1)
+        config |= (value & 1) << lowest_bit(mask);
+    return config;
+}
+
 bool event_term_apply(const struct event_term *term, uint64_t mask, uint64_t *config, struct error *error)
 {
     uint64_t value = 1, largest = low_bits(count_bits(mask));
     if (term->value && (!parse_number(term->value, &value) || value > largest))
         return FAIL(error, "%s takes a number from 0 to %" PRIu64 ", not '%s'", term->name, largest,
                     term->value);
-    *config &= ~mask;
-    for (; mask; mask &= mask - 1, value >>= 1)
-        *config |= (value & 1) << lowest_bit(mask);
+    *config = config_with(*config, mask, value);
     return true;
 }

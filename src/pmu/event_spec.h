@@ -26,5 +26,8 @@ void event_spec_free(struct event_spec *spec);
 /* The length of the first event in a list that commas part. Those between slashes belong to the event. */
 size_t event_spec_length(const char *list);
 
-/* Puts a term's number, 1 if it has none, into the bits `mask` of `config`. They need not be adjacent. */
+/* Puts a value into the bits `mask`, which need not be adjacent. */
+uint64_t config_with(uint64_t config, uint64_t mask, uint64_t value);
+
+/* The same with a term's number, 1 if it has none. */
 bool event_term_apply(const struct event_term *term, uint64_t mask, uint64_t *config, struct error *error);

@@ -112,12 +112,9 @@ uint64_t pmu_get(const struct pmu *pmu, const char *term, const union event_attr
 void pmu_set(const struct pmu *pmu, const char *term, uint64_t value, union event_attr *attr)
 {
     const struct pmu_format *format = pmu_format(pmu, term);
-    if (!format)
-        return;
-    uint64_t word = event_attr_word(attr, format->word) & ~format->mask;
-    for (uint64_t mask = format->mask; mask; mask &= mask - 1, value >>= 1)
-        word |= (value & 1) << lowest_bit(mask);
-    event_attr_set_word(attr, format->word, word);
+    if (format)
+        event_attr_set_word(attr, format->word,
+                            config_with(event_attr_word(attr, format->word), format->mask, value));
 }
 
 static bool refuse_term(const struct pmu *pmu, const char *term, struct error *error)

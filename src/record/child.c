@@ -35,13 +35,20 @@ sigset_t child_relayed_signals(void)
     return signals;
 }
 
-bool child_start(struct child *child, const char *const *command, int kept_descriptor, struct error *error)
+/* With SIGCHLD ignored, as a parent may leave it, the kernel would throw the program's status away. */
+static void prepare_signals(struct child *child)
 {
     sigset_t relayed = child_relayed_signals();
+    signal(SIGCHLD, SIG_DFL);
+    pthread_sigmask(SIG_BLOCK, &relayed, &child->old_mask);
+}
+
+bool child_start(struct child *child, const char *const *command, int kept_descriptor, struct error *error)
+{
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_t actions;
     *child = (struct child){0};
-    pthread_sigmask(SIG_BLOCK, &relayed, &child->old_mask);
+    prepare_signals(child);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &child->old_mask);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
@@ -74,12 +81,11 @@ static _Noreturn void run_when_released(int gate, const sigset_t *mask, const ch
 
 bool child_hold(struct child *child, const char *path, const char *const *command, struct error *error)
 {
-    sigset_t relayed = child_relayed_signals();
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return FAIL_ERRNO(error, "cannot run %s", path);
     *child = (struct child){.gate = ends[0]};
-    pthread_sigmask(SIG_BLOCK, &relayed, &child->old_mask);
+    prepare_signals(child);
     child->pid = fork();
     if (child->pid == 0) {
         close(ends[0]);

@@ -65,10 +65,7 @@ struct emulated_block *emulated_blocks_load(struct emulated_blocks *blocks, uint
     struct shared_block shared = {0};
     if (header)
         memcpy(&shared, header, sizeof shared);
-    while (blocks->by_id.count <= id)
-        if (!VEC_PUSH(&blocks->by_id, NULL))
-            return NULL;
-    if (shared.id != id || !shared.count)
+    if (shared.id != id || !shared.count || !VEC_EXTEND_TO(&blocks->by_id, (size_t)id + 1))
         return NULL;
     struct emulated_block *block = read_as(blocks->isa, &shared, in);
     struct emulated_block *thumb =

@@ -1,24 +1,11 @@
 #include "record/emulated_sideband.h"
 
-#include "capture/perf_records.h"
-#include "code/binary.h"
-
 static void add_file(struct emulated_sideband *sideband, const struct perf_origin *origin,
                      const struct code_message *message)
 {
     struct perf_mapping mapping = {
         .start = message->start, .end = message->end, .offset = message->offset, .path = message->data};
-    struct error ignored; /* a file that is gone has no build id to check, and decoding will name it */
-    struct binary *binary = binary_open(mapping.path, &ignored);
-    if (binary)
-        mapping.build_id = binary->build_id;
-    binary_close(binary);
-    perf_record_mapping(sideband->writer, origin, &mapping);
-    uint64_t *is_listed = map_at(&sideband->listed_ids, map_key_of_string(mapping.path));
-    if (mapping.build_id.size && is_listed && !*is_listed) {
-        perf_writer_add_build_id(sideband->writer, mapping.path, &mapping.build_id, PERF_RECORD_MISC_USER);
-        *is_listed = true;
-    }
+    inventory_add_mapping(&sideband->inventory, origin, mapping, mapping.path);
 }
 
 /* The bytes go into a TEXT_POKE record. perf ignores those of user code, so for its sake a mapping follows
@@ -28,13 +15,13 @@ static void add_code(struct emulated_sideband *sideband, const struct perf_origi
 {
     enum { BYTES_AT = sizeof(struct perf_event_header) + 12 };
     struct buffer *out =
-        perf_writer_begin_record(sideband->writer, PERF_RECORD_TEXT_POKE, PERF_RECORD_MISC_USER);
+        perf_writer_begin_record(sideband->inventory.writer, PERF_RECORD_TEXT_POKE, PERF_RECORD_MISC_USER);
     buffer_add_number(out, message->start, 8);
     buffer_add_number(out, 0, 2); /* the size of the old bytes */
     buffer_add_number(out, CODE_PAGE_SIZE, 2);
     buffer_add(out, message->data, CODE_PAGE_SIZE);
-    uint64_t record_at = perf_writer_end_record(sideband->writer, origin);
-    perf_record_mapping(sideband->writer, origin,
+    uint64_t record_at = perf_writer_end_record(sideband->inventory.writer, origin);
+    perf_record_mapping(sideband->inventory.writer, origin,
                         &(struct perf_mapping){.start = message->start,
                                                .end = message->start + CODE_PAGE_SIZE,
                                                .offset = record_at + BYTES_AT,
@@ -51,11 +38,11 @@ void emulated_sideband_add(struct emulated_sideband *sideband, struct perf_origi
     else if (kind == MESSAGE_CODE)
         add_code(sideband, &origin, message);
     else
-        perf_record_name(sideband->writer, &origin, message->data, false);
+        perf_record_name(sideband->inventory.writer, &origin, message->data, false);
 }
 
 void emulated_sideband_free(struct emulated_sideband *sideband)
 {
     free(sideband->capture_path);
-    map_free(&sideband->listed_ids);
+    inventory_free(&sideband->inventory);
 }

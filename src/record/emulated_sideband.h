@@ -1,14 +1,12 @@
 /* Writes what the plugin says of code and names as the records that a kernel would have written. */
 #pragma once
 
-#include "base/map.h"
-#include "capture/perf_writer.h"
+#include "record/inventory.h"
 #include "record/plugin/channel.h"
 
 struct emulated_sideband {
-    struct perf_writer *writer;
-    char *capture_path;    /* absolute */
-    struct map listed_ids; /* the files whose build ids are in the feature */
+    struct inventory inventory;
+    char *capture_path; /* absolute */
 };
 
 /* `message->data` ends with a NUL, unless it is code. */

@@ -126,6 +126,7 @@ static bool begin_block(struct emulated_thread *thread, const struct arrival *ne
     thread->next_time = 0;
     thread->signal_returns += (next->message.flags & BLOCK_AFTER_SIGRETURN) != 0;
     thread->block = next->block;
+    thread->has_block_ended = false;
     emulated_stream_start(stream, next->block->start);
     return true;
 }
@@ -141,7 +142,7 @@ static enum progress follow_any(struct emulated_thread *thread, struct arrival n
     }
     if (next.block->alternative && !settle(thread, &next))
         return PROGRESS_WAITS;
-    if (thread->block) {
+    if (thread->block && !thread->has_block_ended) {
         struct encoder_step last = emulated_block_step(thread->block, started - 1);
         enum fate fate = find_fate(thread, &last, &next);
         if (fate == FATE_UNKNOWN)
@@ -176,7 +177,7 @@ static void follow_usual(struct emulated_thread *thread, struct ring_reader *rea
     struct emulated_block *const *by_id = thread->blocks->by_id.items, *block = thread->block;
     const size_t id_limit = thread->blocks->by_id.count;
     struct ring_reader rest = *reader;
-    if (!block || thread->next_time)
+    if (!block || thread->next_time || thread->has_block_ended)
         return;
     for (; rest.at != rest.head; reader->at = rest.at) {
         prefetch_blocks(thread->blocks, rest);
@@ -244,7 +245,7 @@ static bool read_messages(struct emulated_thread *thread, uint32_t head, bool is
 /* A thread ends in a system call, or by a signal before the last instruction that it started. */
 static bool finish(struct emulated_thread *thread, unsigned started, struct error *error)
 {
-    if (thread->block && started - 1 < thread->block->count) {
+    if (thread->block && !thread->has_block_ended && started - 1 < thread->block->count) {
         struct encoder_step last = emulated_block_step(thread->block, started - 1);
         end_block(thread, started, &last,
                   last.insn.kind == INSN_SYSTEM_CALL ? FATE_SYSTEM_CALL : FATE_SIGNAL_BEFORE);
@@ -266,6 +267,23 @@ bool emulated_thread_read(struct emulated_thread *thread, bool is_final, struct 
     ring->tail = thread->tail;
     if (atomic_exchange(&ring->has_waiter, false))
         channel_wake(&ring->tail);
+    return true;
+}
+
+bool emulated_thread_is_in_kernel(const struct emulated_thread *thread)
+{
+    const struct emulated_block *block = thread->block;
+    return block && !thread->has_block_ended && block->last.insn.kind == INSN_SYSTEM_CALL &&
+           !thread->stream.encoder->has_overflowed &&
+           thread->ring->position.both == ((uint64_t)thread->tail << 32 | block->count);
+}
+
+/* What becomes of a system call does not depend on the next block. */
+bool emulated_thread_save(struct emulated_thread *thread, struct error *error)
+{
+    if (!finish(thread, thread->block->count, error))
+        return false;
+    thread->has_block_ended = true;
     return true;
 }
 

@@ -20,6 +20,7 @@ struct emulated_thread {
 
     uint32_t tail, signal_returns; /* as far as the ring is read */
     struct emulated_block *block;  /* the one that is running */
+    bool has_block_ended;          /* in a system call, and the trace has been told */
     uint64_t next_time;
     VEC(struct held_message) held; /* until the trace of what came before them is written */
     bool may_wait;                 /* for more of the ring, when a block cannot be told without it */
@@ -27,5 +28,11 @@ struct emulated_thread {
 
 /* Reads what the ring has. With `is_final` no more will come, and the trace is ended and written. */
 bool emulated_thread_read(struct emulated_thread *thread, bool is_final, struct error *error);
+
+/* Whether all is read, and the thread has newly begun a system call. */
+bool emulated_thread_is_in_kernel(const struct emulated_thread *thread);
+
+/* Then, writes its trace so far. */
+bool emulated_thread_save(struct emulated_thread *thread, struct error *error);
 
 void emulated_thread_free(struct emulated_thread *thread);

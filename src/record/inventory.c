@@ -50,18 +50,23 @@ static void add_thread(struct inventory *inventory, pid_t tid)
     perf_record_name(inventory->writer, &origin, status.name, false);
 }
 
+void inventory_add_mapping(struct inventory *inventory, const struct perf_origin *origin,
+                           struct perf_mapping mapping, const char *local_path)
+{
+    if (is_file(mapping.path))
+        mapping.build_id = id_of_file(local_path);
+    perf_record_mapping(inventory->writer, origin, &mapping);
+    inventory_add_file(inventory, mapping.path, mapping.build_id);
+}
+
 static void add_mapping(struct inventory *inventory, pid_t pid, const struct process_mapping *found)
 {
+    char path[PATH_MAX + 32]; /* as the process sees it, which may be in a container */
+    snprintf(path, sizeof path, "/proc/%d/root%s", pid, found->path);
     struct perf_mapping mapping = {
         .start = found->start, .end = found->end, .offset = found->offset, .path = found->path};
-    if (is_file(found->path)) {
-        char path[PATH_MAX + 32]; /* as the process sees it, which may be in a container */
-        snprintf(path, sizeof path, "/proc/%d/root%s", pid, found->path);
-        mapping.build_id = id_of_file(path);
-    }
-    perf_record_mapping(inventory->writer,
-                        &(struct perf_origin){.pid = pid, .tid = pid, .event = inventory->event}, &mapping);
-    inventory_add_file(inventory, mapping.path, mapping.build_id);
+    inventory_add_mapping(inventory, &(struct perf_origin){.pid = pid, .tid = pid, .event = inventory->event},
+                          mapping, path);
 }
 
 bool inventory_add_process(struct inventory *inventory, pid_t pid, struct error *error)

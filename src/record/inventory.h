@@ -21,6 +21,10 @@ void inventory_add_kernel(struct inventory *inventory, const struct lookup *kern
 /* Lists a file that the kernel says was mapped. If `id` is empty it is read from the file. */
 void inventory_add_file(struct inventory *inventory, const char *path, struct build_id id);
 
+/* Makes up the record of a mapping, with the build id of the file that is at `local_path`. */
+void inventory_add_mapping(struct inventory *inventory, const struct perf_origin *origin,
+                           struct perf_mapping mapping, const char *local_path);
+
 /* The vdso is in no file, so a copy goes into the build-id cache at `cache`, unless that is NULL. */
 bool inventory_add_vdso(struct inventory *inventory, const char *cache, struct error *error);
 

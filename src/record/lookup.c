@@ -70,11 +70,8 @@ void lookup_close(struct lookup *lookup)
 
 static uint64_t place_of(const struct lookup *lookup, uint64_t address)
 {
-    if (lookup->binary)
-        VEC_EACH (segment, &lookup->binary->segments)
-            if (address - segment->address < segment->size)
-                return address - segment->address + segment->offset;
-    return address;
+    uint64_t offset;
+    return lookup->binary && binary_offset_of(lookup->binary, address, &offset) ? offset : address;
 }
 
 size_t lookup_count(const struct lookup *lookup, const char *name, size_t place, struct code_extent *extent)

@@ -83,6 +83,12 @@ bool thread_read_status(pid_t tid, struct thread_status *status)
     return true;
 }
 
+bool process_is_running(pid_t pid)
+{
+    AUTO_FREE char *text = read_of_process(pid, "status");
+    return text && !strstr(text, "\nState:\tZ") && !strstr(text, "\nState:\tX");
+}
+
 /* "start-end r-xp offset device inode   path" */
 static bool parse_code_mapping(char *line, struct process_mapping *mapping)
 {

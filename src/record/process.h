@@ -36,6 +36,9 @@ void pid_list_remove(pid_list *pids, pid_t unwanted);
 
 bool thread_read_status(pid_t tid, struct thread_status *status);
 
+/* One that has ended still exists until its parent waits for it. */
+bool process_is_running(pid_t pid);
+
 /* The executable mappings, by address. */
 bool process_read_maps(pid_t pid, struct process_maps *maps, struct error *error);
 void process_maps_free(struct process_maps *maps);

@@ -1,9 +1,9 @@
 #include "record/vdso.h"
 
 #include "base/output_file.h"
+#include "code/binary.h"
 #include "record/process.h"
 
-#include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,14 +12,9 @@
 
 static struct build_id id_of(const struct vdso *vdso)
 {
-    AUTO_FREE char *copy = malloc(vdso->size); /* libelf wants memory that it may write to */
-    elf_version(EV_CURRENT);
-    Elf *elf = copy ? elf_memory(memcpy(copy, vdso->bytes, vdso->size), vdso->size) : NULL;
-    const void *bytes;
-    ssize_t size = elf ? dwelf_elf_gnu_build_id(elf, &bytes) : 0;
-    struct build_id id = size > 0 ? build_id_from(bytes, (size_t)size) : (struct build_id){0};
-    elf_end(elf);
-    return id;
+    struct error ignored;
+    AUTO(binary_close_at) struct binary *binary = binary_copy("[vdso]", vdso->bytes, vdso->size, &ignored);
+    return binary ? binary->build_id : (struct build_id){0};
 }
 
 struct vdso vdso_of_this_process(void)
@@ -58,9 +53,7 @@ bool vdso_cache(const struct vdso *vdso, const char *cache, struct error *error)
     make_parents(file);
     make_parents(link);
     AUTO(buffer_free) struct buffer bytes = {0};
-    AUTO(output_file_close) struct output_file copy = {0};
     buffer_add(&bytes, vdso->bytes, vdso->size);
-    return output_file_open(&copy, file, error) && output_file_drain(&copy, &bytes, error) &&
-           output_file_commit(&copy, error) &&
+    return output_file_save(file, &bytes, error) &&
            (symlink(target, link) == 0 || errno == EEXIST || FAIL_ERRNO(error, "cannot create %s", link));
 }

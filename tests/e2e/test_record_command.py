@@ -1,5 +1,6 @@
 """What `record` does around the trace: the program's input, output and status, the file, and each refusal."""
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -7,8 +8,9 @@ import time
 import unittest
 from pathlib import Path
 
-from emulation import PROGRAMS, build
-from harness import BUILD, EMULATOR, UNSPOOL, TestCase, run, stats, unspool
+from emulation import PROGRAMS, assert_same_flow, build, record
+from harness import BUILD, EMULATOR, UNSPOOL, TestCase, not_emulated, run, stats, unspool
+from perf_reader import PerfData
 
 HAS_HARDWARE = any(Path("/sys/bus/event_source/devices", pmu).exists() for pmu in ("intel_pt", "cs_etm"))
 SPIN = "echo ready; while :; do :; done"
@@ -28,8 +30,8 @@ class Record(TestCase):
         (self.home / name).chmod(0o755)
         return self.home / name
 
-    def start_spinning(self):
-        recorder = subprocess.Popen([UNSPOOL, "record", "--emulate", "sh", "-c", SPIN], cwd=self.home, text=True,
+    def start_spinning(self, script=SPIN):
+        recorder = subprocess.Popen([UNSPOOL, "record", "--emulate", "sh", "-c", script], cwd=self.home, text=True,
                                     stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
         self.addCleanup(recorder.communicate)
         self.addCleanup(self.end_group, recorder.pid)
@@ -57,6 +59,16 @@ class Record(TestCase):
                             input="c\n", status=7)
         self.assertEqual((done.stdout, done.stderr), ("a -b c\n", "oops\n"))
         self.assert_decodes()
+
+    def test_the_status_passes_though_sigchld_was_ignored(self):
+        self.emulate("sh", "-c", "exit 7", status=7, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+
+    def test_a_pid_namespace_is_left_out_and_reported(self):
+        done = self.emulate("unshare", "--pid", "--fork", "true", status=None)
+        if done.returncode == 1 and "unshare failed" in done.stderr:
+            self.skipTest("making a namespace is not allowed")
+        self.assertIn("another PID namespace are not traced (1 of them)", done.stderr)
+        self.assertEqual(len(stats(self.capture)["streams"]), 1)
 
     def test_the_program_gets_no_descriptor_of_ours(self):
         self.assertEqual(self.emulate("ls", "/proc/self/fd").stdout.split(), ["0", "1", "2", "3"])
@@ -87,6 +99,37 @@ class Record(TestCase):
         totals = stats(self.capture)
         self.assertGreater(totals["instructions"], 1_000_000)
         self.assertTrue(totals["emulated"])
+
+    def test_a_killed_recorder_has_saved_a_program_that_waits_and_takes_qemu_along(self):
+        os.mkfifo(self.home / "never")
+        recorder = self.start_spinning("{ read x <never; } & { while :; do :; done; } & echo ready; read x <never")
+        deadline = time.monotonic() + 60
+        while len({buffer.tid for buffer in PerfData(self.capture).buffers}) < 3 and time.monotonic() < deadline:
+            time.sleep(0.2)
+        recorder.kill()
+        recorder.communicate(timeout=60)  # the pipes end only when every QEMU has
+        totals = stats(self.capture)
+        self.assertEqual([stream["instructions"] > 100 for stream in totals["streams"]], [True] * 3)
+
+    def test_saving_a_program_that_waits_changes_nothing(self):
+        for architecture, event in [("x86_64", None), ("thumb", "cs_etm/ptm/u")]:
+            program = build(self.folder, architecture, PROGRAMS / "naps.c")
+            recording = record(self.folder, program, event=event)
+            self.assertGreater(len(PerfData(recording.capture).buffers), 1)
+            assert_same_flow(recording.decoded(), recording.truth)
+            assert_same_flow(recording.by_perf(), recording.truth, "perf")
+
+    @not_emulated("QEMU keeps limits to itself")
+    def test_a_full_disk_leaves_what_fitted_and_spares_the_program(self):
+        os.mkfifo(self.home / "go")
+        recorder = self.start_spinning("echo ready; read x <go; while [ $((i += 1)) -lt 3000 ]; do :; done; echo lived")
+        resource.prlimit(recorder.pid, resource.RLIMIT_FSIZE, (400_000, 400_000))
+        (self.home / "go").write_text("\n")
+        output, complaints = recorder.communicate(timeout=60)
+        self.assertEqual((output, recorder.returncode, self.capture.stat().st_size), ("lived\n", 125, 400_000))
+        self.assertRegex(complaints, "what was written can be decoded: cannot write perf.data: File too large")
+        totals = stats(self.capture)
+        self.assertTrue(totals["instructions"] > 1_000_000 and totals["incomplete"])
 
     def test_a_process_that_outlives_the_program_is_reported(self):
         os.mkfifo(self.home / "started")

@@ -10,12 +10,13 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
-    CHANNEL_VERSION = 1,
+    CHANNEL_VERSION = 2,
     CHANNEL_RINGS = 4096,
     CHANNEL_BLOCKS = 1 << 24,
     CHANNEL_BUCKETS = 1 << 18,
@@ -83,9 +84,10 @@ struct ring {
 struct channel {
     uint32_t version;
     int32_t recorder_pid;
+    uint64_t recorder_namespace;
     _Atomic uint32_t has_plugin, is_closed;
-    _Atomic uint32_t doorbell; /* changes when a ring has much to read */
-    _Atomic uint32_t untraced_threads;
+    _Atomic uint32_t doorbell;                          /* changes when a ring has much to read */
+    _Atomic uint32_t untraced_threads, foreign_threads; /* for lack of rings, and in other PID namespaces */
     _Atomic uint32_t block_count, arena_used;
     _Atomic uint64_t clock; /* instructions of all threads, added in batches */
     _Atomic uint8_t ring_states[CHANNEL_RINGS];
@@ -104,6 +106,13 @@ static inline uint64_t message_word(struct message message)
 static inline const uint8_t *shared_block_sizes(const struct shared_block *block)
 {
     return (const uint8_t *)(block + 1);
+}
+
+/* 0 if it cannot be told. */
+static inline uint64_t own_pid_namespace(void)
+{
+    struct stat status;
+    return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
 }
 
 static inline void channel_wait(_Atomic uint32_t *word, uint32_t old_value, long milliseconds)

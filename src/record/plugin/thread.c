@@ -16,8 +16,20 @@ static bool recorder_is_gone(void)
     return plugin.channel->is_closed || (kill(plugin.channel->recorder_pid, 0) != 0 && errno == ESRCH);
 }
 
+/* The recorder asks the kernel about a thread by its id. With an id of another namespace, it would take a
+ * live thread for dead, and give its ring away. */
+static bool is_foreign(void)
+{
+    uint64_t own = own_pid_namespace(), recorders = plugin.channel->recorder_namespace;
+    return own && recorders ? own != recorders : recorder_is_gone();
+}
+
 static struct ring *claim_ring(size_t *index)
 {
+    if (is_foreign()) {
+        plugin.channel->foreign_threads++;
+        return NULL;
+    }
     for (*index = 0; *index < CHANNEL_RINGS; ++*index) {
         uint8_t expected = RING_FREE;
         if (atomic_compare_exchange_strong(&plugin.channel->ring_states[*index], &expected, RING_CLAIMED))
