@@ -34,7 +34,8 @@ demo:
 # BENCH_FLAGS chooses what to measure: see bench/run.py --help.
 bench:
 	@scripts/install-packages build test bench
-	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON" TARGETS="--target unspool reference timeshare" >/dev/null
+	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON" \
+	    TARGETS="--target unspool reference timeshare $(if $(filter x86_64,$(shell uname -m)),small_traces)" >/dev/null
 	@bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 
 test:
@@ -101,7 +102,7 @@ test-viewers:
 # Boots guests under QEMU; see docs/testing.md.
 test-kernel:
 	@scripts/install-packages build test kernel
-	@$(MAKE) all aarch64 TARGETS="--target unspool"
+	@$(MAKE) all aarch64 TARGETS="--target unspool unspool_shared"
 	@$(UNITTEST) tests/kernel $(if $(CASES),-k $(CASES))
 
 # One build serves the tests under ASan and UBSan, and the fuzzers.

@@ -41,5 +41,5 @@ endforeach()
 add_executable(workload EXCLUDE_FROM_ALL kernel/workload.c)
 
 # So do the library's tests.
-file(GLOB library_users CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/library/*.c)
+file(GLOB library_users CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/library/*.c kernel/inside.c)
 add_library(library_users OBJECT EXCLUDE_FROM_ALL ${library_users})

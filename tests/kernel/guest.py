@@ -14,7 +14,7 @@ import tarfile
 import unittest
 from pathlib import Path
 
-from harness import BUILD, CORPUS, UNSPOOL, run, stats, unspool
+from harness import BUILD, CORPUS, ROOT, UNSPOOL, run, stats, unspool
 from debian_kernel import add_kernel
 from debian_tree import Tree, own_architecture
 from manual import blocks
@@ -94,6 +94,14 @@ class Machine:
         run(*command, self.workload, "-static")
         run(*command, self.folder / "dynamic")
         self.add_linked(self.folder / "dynamic", "opt/dynamic", root)
+        self.add_library_users(*((BUILD, root) if is_native else (CROSS_BUILD, CROSS_BUILD / "debian/root")))
+
+    def add_library_users(self, build, root):
+        library = build / "libunspool.so.1"
+        self.add_linked(library, f"lib/{self.triplet}/{library.name}", root)
+        for source, name in (HERE / "inside.c", "inside"), (ROOT / "examples/library/record.c", "record-example"):
+            run(f"{self.triplet}-gcc", "-O2", "-D_GNU_SOURCE", f"-I{ROOT}/include", source, library,
+                "-Wl,--allow-shlib-undefined", "-o", self.files / "opt" / name)
 
     def add_linked(self, source, name, root):
         """Copies a program or a library, and all that it needs."""

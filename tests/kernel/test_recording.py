@@ -10,6 +10,7 @@ from harness import records, run, stats, unspool
 from perf_reader import COMM, TRUNCATED, PerfData
 
 RING = 64 << 10
+TRACE_START = 12
 SOFTWARE, SAMPLE_TIME, SAMPLE_CPU, FORMAT_LOST = 1, 4, 128, 16
 
 
@@ -229,6 +230,51 @@ class Recording:
     def assert_manual_recorded(self, folder):
         written = self.output(folder).count("unspool: wrote perf.data")
         self.assertEqual(written, len(re.findall(r"unspool record (?!--check)", self.test_the_manual.script)))
+
+    def emitted(self, folder):
+        """The letters that inside.c sent, for each buffer."""
+        return [buffer.payload[::16].decode() for buffer in PerfData(folder / "perf.data").buffers]
+
+    @after("taskset 1 inside open emit=a start emit=b thread=c stop emit=d fork start emit=e finish start")
+    def test_a_program_records_itself_between_start_and_stop(self, folder):
+        self.assertEqual("".join(self.emitted(folder)), "bce")
+        self.assertRegex(self.output(folder), "^a is not traced\nd is not traced\nchild: the recorder belongs .*\n"
+                                              "48 bytes, 0 snapshots\n(.*\n)?start: error 1, .* has finished\n$")
+        capture = PerfData(folder / "perf.data")
+        ours, = (body[4:8] for body in capture.bodies(COMM) if body[8:].startswith(b"unspool\0"))
+        traced = {body[4:8] for body in capture.bodies(TRACE_START)}
+        self.assertTrue(capture.is_finished and traced and ours not in traced)
+
+    @after("inside open start 'run=workload cpu=0 send=40'")
+    def test_the_library_drains_by_itself_and_follows_children(self, folder):
+        self.assertGreater((folder / "sent").stat().st_size, RING)
+        self.assert_keeps_all(folder)
+        self.assert_decodes(folder / "perf.data", 40)
+
+    @after("inside alone snapshots open start emit=a thread=b snapshot emit=c emit=d snapshot stop emit=e finish")
+    def test_a_thread_takes_snapshots_of_itself(self, folder):
+        self.assertEqual(self.emitted(folder), ["a", "cd"])
+        self.assertEqual(self.output(folder), "b is not traced\ne is not traced\n48 bytes, 2 snapshots\n")
+
+    @after("""inside cpus=1 open start snapshot 'run=workload cpu=1 send=2'
+              inside path=filtered.data 'filter=filter main' open start
+              cat /sys/module/standin/parameters/filters >filters
+              su user -c '/opt/inside path=refused.data open'
+              record-example example.data""")
+    def test_the_library_takes_cpus_and_filters_and_names_refusals(self, folder):
+        self.assert_decodes(folder / "perf.data", 2)
+        self.assertRegex((folder / "filters").read_text(), r"^\d [0-9a-f]{3,} [0-9a-f]+;$")
+        for words in ["snapshot: error 1, errno 0: a snapshot needs", "open: error 4, errno 13: .*paranoid is 3",
+                      "0 bytes of trace in 0 snapshots"]:
+            self.assertRegex(self.output(folder), words)
+        self.assertTrue(PerfData(folder / "example.data").is_finished and not (folder / "refused.data").exists())
+
+    @after("""mkdir small; mount -t tmpfs -o size=48k none small
+              inside path=small/perf.data open start 'run=workload cpu=0 flood=100' stop finish emit=a
+              cp small/perf.data .; umount small""")
+    def test_the_library_reports_a_full_disk_and_keeps_what_fitted(self, folder):
+        self.assertRegex(self.output(folder), "(?s)stop: error 4, errno 28: .*finish: error 4, errno 28: .*a is not")
+        self.assertGreater(self.decoded(folder / "perf.data")["instructions"], 2 * self.machine.instructions)
 
     def assert_like_perf(self, folder):
         for number, options in enumerate(self.variants):

@@ -10,6 +10,9 @@ set_target_properties(reference PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     require_library(reference_decoders ipt intel-pt.h libipt-dev)
     target_sources(reference PRIVATE reference_libipt.c)
+    add_executable(small_traces small_traces.c)
+    target_link_libraries(small_traces PRIVATE unspool_core reference_decoders)
+    set_target_properties(small_traces PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 
 add_executable(timeshare timeshare.c timeshare_flow.c timeshare_machine.c)
