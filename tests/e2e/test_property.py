@@ -25,9 +25,9 @@ def random_terms(generator, pmu):
     return [*terms, f"mtc_period={generator.randrange(4)}", f"cyc_thresh={generator.randrange(6)}"]
 
 
-def with_losses(truth, decoded, period):
+def with_losses(truth, decoded, period, is_ptm):
     """The truth without what overflows lost. Each comes in the last quarter of a period and lasts to its end, but
-    only the decode tells after which branch."""
+    only the decode tells after which branch. PTM tells of an overflow only when it is over."""
     expected, start = [], 0
     for length in map(len, split_at_gaps(decoded)[:-1]):
         end = start + length
@@ -35,7 +35,9 @@ def with_losses(truth, decoded, period):
             raise AssertionError(f"the decode has a gap after instruction {end}, where no trace is lost")
         expected += [*truth[start:end], GAP]
         start = end + period - end % period
-    return expected + truth[start:]
+    end = start + len(split_at_gaps(decoded)[-1])
+    ends_in_overflow = is_ptm and end % period >= period - period // 4 and len(truth) <= end + period - end % period
+    return expected + truth[start:end if ends_in_overflow else None]
 
 
 def split_at_gaps(addresses):
@@ -63,14 +65,14 @@ class Property(TestCase):
                 with self.subTest(seed=seed, architecture=architecture, event=event, **periods):
                     options = [f"--{name}-period={value}" for name, value in periods.items()]
                     recording = record(self.folder, program, event=event, options=options)
-                    expected = self.check_flow(recording, periods["overflow"])
+                    expected = self.check_flow(recording, periods["overflow"], protocol == "ptm")
                     self.check_outside_decoders(recording, expected, event, with_signals)
                     self.check_totals(recording, expected, division)
 
-    def check_flow(self, recording, overflow_period):
+    def check_flow(self, recording, overflow_period, is_ptm):
         decoded = recording.decoded("-j", "1")
         (tid, truth), = recording.truth.items()
-        expected = {tid: with_losses(truth, decoded[tid], overflow_period) if overflow_period else truth}
+        expected = {tid: with_losses(truth, decoded[tid], overflow_period, is_ptm) if overflow_period else truth}
         assert_same_flow(decoded, expected)
         assert_same_flow(recording.decoded(*AT_EVERY_SYNC), expected, "the decode in pieces")
         return expected
