@@ -1,5 +1,4 @@
 """Drives a headless Chromium through its debugging pipe. It reaches only a server of ours, which is also its proxy."""
-import base64
 import functools
 import http.server
 import json
@@ -80,9 +79,6 @@ class Browser:
         while not self.evaluate(f"(() => {{ try {{ return !!({is_ready}); }} catch {{ return false; }} }})()"):
             assert time.monotonic() < deadline, self.evaluate("document.body.innerText")
             time.sleep(0.2)
-
-    def screenshot(self, path, **options):
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot", **options)["data"]))
 
 
 class Perfetto:

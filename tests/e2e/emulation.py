@@ -10,6 +10,7 @@ import array
 import functools
 import itertools
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -49,6 +50,39 @@ def symbols(program):
     is_arm = program.read_bytes()[18] == 40
     rows = (line.split() for line in run("readelf", "--syms", "--wide", program).stdout.splitlines())
     return {row[7]: f"{int(row[1], 16) & ~is_arm:x}" for row in rows if len(row) == 8 and row[0][:-1].isdigit()}
+
+
+def build_id_of(path):
+    return re.search(r"Build ID: (\w+)", run("readelf", "--notes", path).stdout)[1]
+
+
+def assemble_bare(folder, target, lines):
+    """Returns a program that has only this code, at 0x1000, and the addresses of its labels."""
+    objects, program = folder / "case.o", folder / "case"
+    run(f"{target}-as", "-o", objects, input="\n".join([*lines, ""]))
+    run(f"{target}-ld", "-N", "-Ttext=0x1000", "-e0", "-o", program, objects)
+    rows = (line.split() for line in run(f"{target}-nm", program).stdout.splitlines())
+    return program, {name: int(address, 16) for address, kind, name in rows if kind == "t"}
+
+
+def by_thread(rows):
+    """The flow of pairs of a thread and an address."""
+    flow = {}
+    for tid, address in rows:
+        flow.setdefault(int(tid), []).append(address)
+    return flow
+
+
+def perf_script(capture, *options):
+    """With none of the user's settings or cached binaries."""
+    environment = {**os.environ, "PERF_CONFIG": os.devnull, "HOME": str(capture.parent)}
+    return run("perf", "script", "-i", capture, *options, env=environment)
+
+
+def flow_by_perf(capture):
+    """It has no gaps."""
+    words = perf_script(capture, "--itrace=i1i", "-F", "tid,ip").stdout.split()
+    return by_thread(zip(words[::2], words[1::2]))
 
 
 def read_addresses(path):
@@ -93,16 +127,10 @@ class Recording:
         return parse_listing(run(REFERENCE, self.capture, timeout=60).stdout, lambda line: line == "# overflow")
 
     def perf(self, *options):
-        environment = {**os.environ, "PERF_CONFIG": os.devnull, "PERF_BUILDID_DIR": str(self.capture.parent / "ids")}
-        return run("perf", "script", "-i", self.capture, *options, env=environment, timeout=120)
+        return perf_script(self.capture, *options)
 
     def by_perf(self):
-        """perf's flow, without the gaps."""
-        flow = {}
-        words = self.perf("--itrace=i1i", "-F", "tid,ip").stdout.split()
-        for tid, address in zip(words[::2], words[1::2]):
-            flow.setdefault(int(tid), []).append(address)
-        return flow
+        return flow_by_perf(self.capture)
 
 
 def record(folder, program, *arguments, event=None, options=(), **run_options):

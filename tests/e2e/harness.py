@@ -26,6 +26,8 @@ if IS_EMULATED:
 os.environ.pop("DEBUGINFOD_URLS", None)
 
 needs_shared = unittest.skipUnless(SHARED.is_dir(), "../shared is absent")
+lacks_hardware = unittest.skipIf(any(Path("/sys/bus/event_source/devices", pmu).exists() for pmu in ("intel_pt", "cs_etm")),
+                                 "this machine has trace hardware")
 
 
 def not_emulated(reason):
@@ -52,6 +54,24 @@ def stats(*arguments):
 def records(listing):
     """The fields of each line of a listing that is no comment."""
     return [line.split() for line in listing.splitlines() if line and not line.startswith("#")]
+
+
+def nanoseconds(time):
+    """Of a time in our listings or perf's."""
+    return int(time.strip(":").replace(".", ""))
+
+
+def write_script(path, text):
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+def path_with_unspool(folder, *tools):
+    """A PATH that begins with a new folder/bin, where the program is, and then has the folders in `tools`."""
+    (folder / "bin").mkdir()
+    (folder / "bin/unspool").symlink_to(UNSPOOL.resolve())
+    return ":".join(map(str, [folder / "bin", *tools, os.environ["PATH"]]))
 
 
 class TestCase(unittest.TestCase):

@@ -7,7 +7,7 @@ from collections import namedtuple
 from pathlib import Path
 
 import manual_props
-from harness import ROOT, UNSPOOL, TestCase, run
+from harness import ROOT, TestCase, path_with_unspool, run
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -35,9 +35,7 @@ def pattern_of(output):
 class ManualCase(TestCase):
     def run_pages(self, *kinds, tools=()):
         """Runs the blocks of each page in a folder of its own. `tools` are folders for the PATH."""
-        commands = Path(tempfile.mkdtemp(dir=self.folder))
-        (commands / "unspool").symlink_to(UNSPOOL.resolve())
-        path = ":".join(map(str, [commands, *tools, os.environ["PATH"]]))
+        path = path_with_unspool(self.folder, *tools)
         self.assertTrue(blocks(*kinds))
         for page in dict.fromkeys(block.page for block in blocks(*kinds)):
             with self.subTest(page.name):

@@ -1,4 +1,4 @@
-"""The files that the manual's commands speak of. A function with a page's name adds those of that page."""
+"""The files that the manual's commands speak of."""
 import functools
 import shutil
 
@@ -62,11 +62,16 @@ def bare_metal(cache, home):
     (home / "trace.pt").write_bytes(PerfData(capture).trace())
 
 
+# What each page needs beyond what all have.
+BY_PAGE = {"recording": recording, "coverage": coverage, "profiles": profiles, "android": android,
+           "bare-metal": bare_metal}
+
+
 def lay_out(cache, home, page):
     """What is built and recorded for several pages is kept in `cache`."""
     program, capture = recorded(cache, MACHINE)
     copy(SOURCE, home, "app.c")
     copy(program, home, "app")
     copy(capture, home, "perf.data")
-    if own := globals().get(page.replace("-", "_")):
-        own(cache, home)
+    if page in BY_PAGE:
+        BY_PAGE[page](cache, home)

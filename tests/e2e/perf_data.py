@@ -59,12 +59,12 @@ def etm_visit(address, tid=None, time=None, size=16):
                            f"{f'time:{time}' if time else ''} exception:14:{address + size}".split())
 
 
-def frames(*parts):
+def frames(*parts, idle=SAME_CONTEXT):
     """Formatter frames of (trace ID, bytes). Each frame names its source, and is filled up with idle packets."""
     packed = b""
     for trace_id, data in parts:
         for at in range(0, len(data), 14):
-            frame = bytearray(bytes([trace_id << 1 | 1]) + data[at:at + 14].ljust(14, SAME_CONTEXT) + b"\0")
+            frame = bytearray(bytes([trace_id << 1 | 1]) + data[at:at + 14].ljust(14, idle) + b"\0")
             for even in range(2, 15, 2):
                 frame[15] |= (frame[even] & 1) << even // 2
                 frame[even] &= 0xFE

@@ -3,27 +3,17 @@ import collections
 import re
 import struct
 
-from emulation import build, record, symbols
+from emulation import build, build_id_of, record, symbols
 from harness import CORPUS, TestCase, needs_shared, records, run, unspool
 from profiles import SOURCE
+from protobuf import field
 
 MAGIC = b"simpleperf:EtmBranchList"
 
 
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(tag, value):
-    if isinstance(value, int):
-        return varint(tag << 3) + varint(value)
-    return varint(tag << 3 | 2) + varint(len(value)) + value
-
-
 def message(program, strings, name=None, extra=b""):
     """`strings` counts pairs of an address and its atoms."""
-    build_id = re.search(r"Build ID: (\w+)", run("readelf", "--notes", program).stdout)[1]
-    binary = field(1, str(name or program).encode()) + field(2, build_id.encode()) + extra
+    binary = field(1, str(name or program).encode()) + field(2, build_id_of(program).encode()) + extra
     for (address, atoms), count in strings.items():
         bits = int(atoms[::-1].replace("E", "1").replace("N", "0"), 2).to_bytes((len(atoms) + 7) // 8, "little")
         binary += field(3, field(1, address) + field(2, field(1, bits) + field(2, len(atoms)) + field(3, count)))

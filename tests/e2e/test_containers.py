@@ -5,8 +5,7 @@ import subprocess
 
 from harness import TestCase, run, stats, unspool
 from perf_data import (ATTR, COMPRESSED, PT_INFO, Code, PerfData, assemble, decode, environment, function, names,
-                       padded,
-                       pt_visit, record, saved, words)
+                       padded, pt_visit, record, saved, words)
 
 
 def zstd(data):

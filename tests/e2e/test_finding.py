@@ -7,6 +7,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from emulation import build_id_of
 from harness import MACHINE, TestCase, run, unspool
 from perf_data import HOSTNAME, OS_RELEASE, Code, PerfData, decode, environment, names, pt_visit, saved
 
@@ -120,7 +121,7 @@ class Finding(TestCase):
             self.skipTest("the program has no vdso for x86-64")
         start, end = (int(word, 16) for word in lines[0].split()[0].split("-"))
         vdso = saved(self.folder, "vdso", ctypes.string_at(start, end - start))
-        build_id = run("readelf", "-n", vdso).stdout.split("Build ID: ")[1].split()[0]
+        build_id = build_id_of(vdso)
         rows = [line.split() for line in run("objdump", "-d", "--no-show-raw-insn", vdso).stdout.splitlines()]
         at = next(i for i, row in enumerate(rows) if row[1:2] == ["push"])
         first, second = (int(row[0][:-1], 16) for row in rows[at:at + 2])

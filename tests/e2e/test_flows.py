@@ -10,7 +10,8 @@ import shlex
 from dataclasses import dataclass, field
 
 import packet_words
-from harness import ROOT, TestCase, run
+from emulation import assemble_bare
+from harness import ROOT, TestCase
 from invariance import assert_decodes_alike
 
 X86 = "x86_64-linux-gnu", ".intel_syntax noprefix"
@@ -67,14 +68,6 @@ def read_cases(name):
 
 
 class Flows(TestCase):
-    def assemble(self, code, target, prelude):
-        """Returns the program and the addresses of its labels."""
-        objects, program = self.folder / "case.o", self.folder / "case"
-        run(f"{target}-as", "-o", objects, input="\n".join([prelude, *code, ""]))
-        run(f"{target}-ld", "-N", "-Ttext=0x1000", "-e0", "-o", program, objects)
-        symbols = (line.split() for line in run(f"{target}-nm", program).stdout.splitlines())
-        return program, {name: int(address, 16) for address, kind, name in symbols if kind == "t"}
-
     def flow_of(self, listing, gaps, labels, wants_time):
         names = {f"{address:x}": name for name, address in labels.items()}
         causes = iter(gaps)
@@ -89,7 +82,8 @@ class Flows(TestCase):
                 yield names.get(address, address) + (f"@{int(time.replace('.', ''))}" if wants_time else "")
 
     def check(self, case, options, words, assembler):
-        program, labels = self.assemble(case.code, *assembler)
+        target, prelude = assembler
+        program, labels = assemble_bare(self.folder, target, [prelude, *case.code])
         trace = self.folder / "trace"
         trace.write_bytes(words(labels).encode(case.packets))
         totals, listing = assert_decodes_alike(*options.split(), *case.options, "--image", program, trace)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from emulation import PROGRAMS, build
-from harness import ROOT, UNSPOOL, TestCase, run, unspool
+from harness import ROOT, TestCase, path_with_unspool, run, unspool
 
 SCRIPT = ROOT / "src/cli/completion.bash"
 
@@ -28,9 +28,7 @@ class WithProgramOnPath(TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        (cls.folder / "bin").mkdir()
-        (cls.folder / "bin/unspool").symlink_to(UNSPOOL.resolve())
-        cls.environment = {**os.environ, "PATH": f"{cls.folder}/bin:{os.environ['PATH']}", "HOME": str(cls.folder)}
+        cls.environment = {**os.environ, "PATH": path_with_unspool(cls.folder), "HOME": str(cls.folder)}
         cls.helps = {name: unspool(name, "--help").stdout for name in commands()}
 
 

@@ -6,8 +6,7 @@ import struct
 from harness import TestCase, run, unspool
 from packet_words import Etm4
 from perf_data import (KERNEL, KSYMBOL, TEXT_POKE, Code, PerfData, assemble, decode, environment, etm_unit, frames,
-                       function,
-                       names, pt, pt_visit, saved, text)
+                       function, names, pt, pt_visit, saved, text)
 
 LINKED, TEXT, MODULE, TRAMPOLINE = 0xFFFFFFFF81000000, 0xFFFFFFFF9A400000, 0xFFFFFFFFC0100000, 0xFFFFFFFFC0300000
 BUILD_ID = "ab" * 20

@@ -2,21 +2,8 @@
 
 The truth is what QEMU saw each program run; build/timeshare plays those runs on a machine with several CPUs.
 """
-import os
-
-from emulation import PROGRAMS, assert_same_flow, build, record
-from harness import RUNNABLE, TestCase, records, run, stats, unspool
-
-
-def by_thread(rows):
-    flow = {}
-    for tid, address in rows:
-        flow.setdefault(int(tid), []).append(address)
-    return flow
-
-
-def nanoseconds(time):
-    return int(time.replace(".", ""))
+from emulation import PROGRAMS, assert_same_flow, build, by_thread, flow_by_perf, record
+from harness import RUNNABLE, TestCase, nanoseconds, records, run, stats, unspool
 
 
 class Machine:
@@ -55,11 +42,6 @@ class Machine:
         self.assertEqual(done.stderr, "")
         return records(done.stdout)
 
-    def by_perf(self, capture):
-        environment = {**os.environ, "PERF_CONFIG": os.devnull, "PERF_BUILDID_DIR": str(self.folder / "ids")}
-        words = run("perf", "script", "-i", capture, "--itrace=i1i", "-F", "tid,ip", env=environment).stdout.split()
-        return by_thread(zip(words[::2], words[1::2]))
-
     def test_the_libraries_share_an_address(self):
         self.assertEqual(len(self.library_places), 1)
 
@@ -97,7 +79,7 @@ class IntelPT(Machine, TestCase):
 
     def test_perf_agrees(self):
         for capture in (self.capture, self.play("for-perf", "-t")):
-            assert_same_flow(self.by_perf(capture), self.truth, "perf")
+            assert_same_flow(flow_by_perf(capture), self.truth, "perf")
 
 
 class CoreSight(Machine, TestCase):
@@ -105,5 +87,5 @@ class CoreSight(Machine, TestCase):
 
     def test_perf_agrees_where_no_code_is_replaced(self):
         """perf 6.1 goes wrong in the processes that exec or unload a library."""
-        flow, tids = self.by_perf(self.capture), (1000, 1001, 1002)
+        flow, tids = flow_by_perf(self.capture), (1000, 1001, 1002)
         assert_same_flow({tid: flow[tid] for tid in tids}, {tid: self.truth[tid] for tid in tids}, "perf")

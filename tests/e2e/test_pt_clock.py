@@ -2,10 +2,9 @@
 import struct
 
 from emulation import PROGRAMS, build, event_of, record
-from harness import TestCase, records
+from harness import TestCase, nanoseconds, records
 from invariance import assert_decodes_alike
-
-AUXTRACE_INFO, AUXTRACE, TIME_CONV = 70, 71, 79
+from perf_data import AUXTRACE, AUXTRACE_INFO, TIME_CONV
 
 # The places of some words in AUXTRACE_INFO.
 TIME_SHIFT, TIME_MULTIPLIER, TSC_PER_CTC_NUMERATOR, TSC_PER_CTC_DENOMINATOR, NOMINAL_RATIO = 1, 2, 12, 13, 15
@@ -31,17 +30,13 @@ def rewrite_info(capture, words):
     capture.write_bytes(content)
 
 
-def nanoseconds(listing):
-    return [int(time.strip(":").replace(".", "")) for time in listing]
-
-
 class Clock(TestCase):
     def differences(self, terms, words=None):
         program = build(self.folder, "x86_64", PROGRAMS / "sort.c", "-static")
         recording = record(self.folder, program, event=event_of("intel_pt", terms, "psb_period=0"))
         rewrite_info(recording.capture, words or {})
-        ours = nanoseconds(time for _, time in records(assert_decodes_alike(recording.capture)[1]))
-        perfs = nanoseconds(recording.perf("--ns", "--itrace=i1i", "-F", "time").stdout.split())
+        ours = [nanoseconds(time) for _, time in records(assert_decodes_alike(recording.capture)[1])]
+        perfs = [nanoseconds(time) for time in recording.perf("--ns", "--itrace=i1i", "-F", "time").stdout.split()]
         self.assertEqual(len(ours), len(perfs))
         self.assertGreater(len(set(ours)), 10)
         return sorted(abs(our - perf) for our, perf in zip(ours, perfs))

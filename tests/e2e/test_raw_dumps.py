@@ -5,8 +5,9 @@ import struct
 from harness import TestCase, records, stats, unspool
 from invariance import assert_decodes_alike
 from packet_words import Etm3, Etm4, Pt, Ptm
+from perf_data import frames, record
 
-FSYNC, HSYNC = b"\xff\xff\xff\x7f", b"\xff\x7f"
+FSYNC, HSYNC, IGNORE = b"\xff\xff\xff\x7f", b"\xff\x7f", b"\x70"
 
 # Each is a conditional branch to itself and then an indirect one, at 0x1000.
 X86, A64, A32 = bytes.fromhex("74fe ffe0"), bytes.fromhex("00000054 00001fd6"), bytes.fromhex("feffff0a 10ff2fe1")
@@ -25,15 +26,8 @@ def make_trace(protocol, syncs, seed=0):
 
 def make_frames(sources):
     """The sources take turns, and each frame starts with its ID."""
-    frames = []
-    for at in range(0, max(map(len, sources.values())), 14):
-        for trace_id, trace in sources.items():
-            frame = bytearray([trace_id << 1 | 1, *trace[at:at + 14].ljust(14, b"\x70"), 0])
-            for even in range(2, 15, 2):
-                frame[15] |= (frame[even] & 1) << even // 2
-                frame[even] &= 254
-            frames.append(bytes(frame))
-    return frames
+    return [frames((trace_id, trace[at:at + 14] or IGNORE), idle=IGNORE)
+            for at in range(0, max(map(len, sources.values())), 14) for trace_id, trace in sources.items()]
 
 
 class Dumps(TestCase):
@@ -98,9 +92,6 @@ class Options(Dumps):
         self.assertEqual(records(unspool("decode", "--fields", "ip", *arguments).stdout), [["1000"]])
 
     def test_perf_data_carries_its_filters(self):
-        def record(kind, body):
-            return struct.pack("<IHH", kind, 0, 8 + len(body)) + body
-
         trace = Pt({}).encode(["sync:0x1000", "pgd"]).ljust(32, b"\0")
         for text, flow, warning in (b"filter 0x1000/0x2", ["1000"], ""), (b"start 0x1000", ["1000", "1002"], "ignored"):
             capture = b"".join([b"PERFILE2", struct.pack("<Q", 16), record(64, struct.pack("<II56x", 8, 64)),

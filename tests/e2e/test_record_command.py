@@ -5,14 +5,12 @@ import shutil
 import signal
 import subprocess
 import time
-import unittest
 from pathlib import Path
 
 from emulation import PROGRAMS, assert_same_flow, build, record
-from harness import BUILD, EMULATOR, UNSPOOL, TestCase, not_emulated, run, stats, unspool
+from harness import BUILD, EMULATOR, UNSPOOL, TestCase, lacks_hardware, not_emulated, run, stats, unspool, write_script
 from perf_reader import PerfData
 
-HAS_HARDWARE = any(Path("/sys/bus/event_source/devices", pmu).exists() for pmu in ("intel_pt", "cs_etm"))
 SPIN = "echo ready; while :; do :; done"
 
 
@@ -26,9 +24,7 @@ class Record(TestCase):
         return unspool("record", "--emulate", *arguments, cwd=self.home, **options)
 
     def script(self, name, text):
-        (self.home / name).write_text(text)
-        (self.home / name).chmod(0o755)
-        return self.home / name
+        return write_script(self.home / name, text)
 
     def start_spinning(self, script=SPIN):
         recorder = subprocess.Popen([UNSPOOL, "record", "--emulate", "sh", "-c", script], cwd=self.home, text=True,
@@ -139,7 +135,7 @@ class Record(TestCase):
         self.assertIn("outlived the program", done.stderr)
         self.assert_decodes()
 
-    @unittest.skipIf(HAS_HARDWARE, "this machine has trace hardware")
+    @lacks_hardware
     def test_without_hardware(self):
         self.assertRegex(unspool("record", "true", cwd=self.home).stderr, "no trace hardware.*emulated")
         self.assert_decodes()

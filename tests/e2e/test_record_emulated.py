@@ -1,10 +1,8 @@
 """Real programs under `record --emulate`: what ran, our decode and the outside decoders' are one sequence."""
 import itertools
-import json
 import os
-import re
 
-from emulation import PROGRAMS, UNITS, assert_same_flow, build, event_of, record, symbols
+from emulation import PROGRAMS, UNITS, assert_same_flow, build, build_id_of, event_of, record, symbols
 from harness import TestCase, records, run, stats, unspool
 
 # One architecture for each way of decoding instructions and each kind of encoder.
@@ -166,7 +164,7 @@ class Programs(EmulationCase):
 
     def test_build_ids(self):
         recording = self.record(FEW_UNITS[1], "sort")
-        build_id = re.search(r"Build ID: (\w+)", run("readelf", "--notes", self.program).stdout)[1]
+        build_id = build_id_of(self.program)
         self.assertIn(f"{build_id} {self.program}", run("perf", "buildid-list", "-i", recording.capture).stdout)
         self.assertIn(f"(build id {build_id})", unspool("info", recording.capture).stdout)
-        self.assertTrue(json.loads(unspool("stats", "--json", recording.capture).stdout)["emulated"])
+        self.assertTrue(stats(recording.capture)["emulated"])

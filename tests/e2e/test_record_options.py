@@ -1,11 +1,5 @@
 """What `unspool record` says before it touches any hardware. tests/kernel has the rest."""
-import unittest
-from pathlib import Path
-
-from harness import TestCase, unspool
-
-PMUS = Path("/sys/bus/event_source/devices")
-lacks_hardware = unittest.skipIf((PMUS / "intel_pt").exists() or (PMUS / "cs_etm").exists(), "there is trace hardware")
+from harness import TestCase, lacks_hardware, unspool
 
 
 class Options(TestCase):

@@ -1,8 +1,7 @@
 """How the trace lies in a perf.data: snapshots, losses, and CoreSight's headers, trace IDs and formats."""
 from harness import TestCase, stats, unspool
 from perf_data import (HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit,
-                       etm_visit, frames, names,
-                       pt_visit, words)
+                       etm_visit, frames, names, pt_visit, words)
 
 RING_SIZE = 512
 CONTEXT_IDS, TIMESTAMPS = 1 << 6, 1 << 11

@@ -3,10 +3,9 @@ import struct
 import zipfile
 
 from harness import CORPUS, TestCase, needs_shared, run, unspool
-from packet_words import varint
 from perf_data import (AUXTRACE, COMPRESSED, Code, PerfData, assemble, decode, etm_unit, etm_visit, frames, function,
-                       names,
-                       padded, record, saved, words)
+                       names, padded, record, saved, words)
+from protobuf import message
 from test_containers import zstd
 
 FILES, META_INFO, PROTOBUF_FILES, INIT_MAP = 128, 129, 132, 134
@@ -17,11 +16,6 @@ APK, ENTRY = "/data/app/com.example-1/base.apk", "lib/arm64-v8a/libalpha.so"
 
 def sized(body):
     return struct.pack("<I", len(body)) + body
-
-
-def message(*fields):
-    return b"".join(varint(number << 3) + varint(value) if isinstance(value, int) else
-                    varint(number << 3 | 2) + varint(len(value)) + value for number, value in fields)
 
 
 class Simpleperf(TestCase):

@@ -4,7 +4,8 @@ import json
 
 import fxt
 import packet_words
-from harness import TestCase, records, run, unspool
+from emulation import assemble_bare
+from harness import TestCase, records, unspool
 
 
 class Rules(TestCase):
@@ -15,11 +16,8 @@ class Rules(TestCase):
         for line in functions:
             name = line.split(":")[0]
             lines += [line, f".type {name}, @function; .size {name}, . - {name}; int3"] if name[0].isupper() else [line]
-        objects, program, capture = (self.folder / name for name in ("case.o", "case", "trace"))
-        run("x86_64-linux-gnu-as", "-o", objects, input="\n".join([*lines, ""]))
-        run("x86_64-linux-gnu-ld", "-N", "-Ttext=0x1000", "-e0", "-o", program, objects)
-        rows = (line.split() for line in run("x86_64-linux-gnu-nm", program).stdout.splitlines())
-        labels = {name: int(address, 16) for address, _, name in rows}
+        program, labels = assemble_bare(self.folder, "x86_64-linux-gnu", lines)
+        capture = self.folder / "trace"
         capture.write_bytes(packet_words.Pt(labels).encode(trace.split()))
         return "--raw", "pt", "--image", program, capture
 

@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 from emulation import PROGRAMS, assert_same_flow, build, record
-from harness import EMULATOR, TestCase
+from harness import EMULATOR, TestCase, write_script
 
 SYSROOT = Path(os.environ["SYSROOT"])
 
@@ -12,9 +12,8 @@ class Plugin(TestCase):
     def test_it_traces_programs_of_its_own_and_another_architecture(self):
         for architecture, name in ("aarch64", "threads"), ("x86_64", "generated"):
             with self.subTest(architecture):
-                qemu = self.folder / "qemu"
-                qemu.write_text(f"#!/bin/sh\nexec '{EMULATOR[0]}' '{SYSROOT}/usr/bin/qemu-{architecture}' \"$@\"\n")
-                qemu.chmod(0o755)
+                command = f"'{EMULATOR[0]}' '{SYSROOT}/usr/bin/qemu-{architecture}'"
+                qemu = write_script(self.folder / "qemu", f'#!/bin/sh\nexec {command} "$@"\n')
                 program = build(self.folder, architecture, PROGRAMS / f"{name}.c", "-static")
                 recording = record(self.folder, program, options=["--qemu", qemu])
                 self.assertGreater(sum(map(len, recording.truth.values())), 1000)

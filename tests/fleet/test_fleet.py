@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from emulation import PROGRAMS, build, record
-from harness import ROOT, UNSPOOL, TestCase, run, unspool
+from harness import ROOT, UNSPOOL, TestCase, run, unspool, write_script
 
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 SETTINGS = {
@@ -110,8 +110,7 @@ class Fleet(TestCase):
 
     def test_a_killed_executor_changes_nothing(self):
         gate, waiting = self.folder / "gate", self.folder / "waiting"
-        gate.write_text(GATE.format(folder=self.folder, program=UNSPOOL.resolve()))
-        gate.chmod(0o755)
+        write_script(gate, GATE.format(folder=self.folder, program=UNSPOOL.resolve()))
         job = self.submit("--unspool", gate, "--partitions", "13", "-o", "killed.counts", self.captures)
         deadline = time.monotonic() + 1200
         while not waiting.exists() and job.poll() is None and time.monotonic() < deadline:

@@ -2,9 +2,9 @@
 import itertools
 import struct
 
-import perf_data
 import test_flows
-from emulation import record
+from emulation import assemble_bare, record
+from perf_reader import PerfData
 from programs import code_of, part, random_program
 
 FRAMED = 1
@@ -23,28 +23,18 @@ def inputs(config, address, code, trace, ways=0):
 
 def flow_cases(folder, *names):
     """Yields each case's options, with its address, code and trace."""
-    flows = test_flows.Flows()
-    flows.folder = folder
     for name in names:
-        options, words, assembler = test_flows.FILES[name]
+        options, words, (target, prelude) = test_flows.FILES[name]
         for case in test_flows.read_cases(name):
-            program, labels = flows.assemble(case.code, *assembler)
+            program, labels = assemble_bare(folder, target, [prelude, *case.code])
             yield options.split() + case.options, (*code_of(program), words(labels).encode(case.packets))
 
 
 def recorded(folder, architecture, event):
     """The words of the trace's header, with the address, the code and the start of the trace."""
     program = random_program(folder, architecture)
-    data = record(folder, program, event=event, options=TROUBLES).capture.read_bytes()
-    at, = struct.unpack_from("<40xQ", data)
-    while True:
-        kind, size = struct.unpack_from("<I2xH", data, at)
-        if kind == perf_data.AUXTRACE_INFO:
-            header = struct.unpack_from(f"<{size // 8 - 1}Q", data, at + 8)
-        if kind == perf_data.AUXTRACE:
-            length, = struct.unpack_from("<Q", data, at + 8)
-            return header, (*code_of(program), data[at + size:at + size + min(length, TRACE_SIZE)])
-        at += size
+    data = PerfData(record(folder, program, event=event, options=TROUBLES).capture)
+    return data.info, (*code_of(program), data.buffers[0].payload[:TRACE_SIZE])
 
 
 def arm_config(is_newer, registers):

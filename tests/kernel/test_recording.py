@@ -1,10 +1,10 @@
 """`unspool record` under a real kernel, with each kind of trace. workload.c explains the steps in the scripts."""
-import os
 import shutil
 import re
 import struct
 
 import guest
+from emulation import perf_script
 from guest import after
 from harness import records, run, stats, unspool
 from perf_reader import COMM, TRUNCATED, PerfData
@@ -45,9 +45,7 @@ class Recording:
         return [address for address, in records(listing.stdout)]
 
     def perf_flow(self, capture):
-        environment = {**os.environ, "PERF_CONFIG": os.devnull, "HOME": str(capture.parent)}
-        done = run("perf", "script", "-f", "-i", capture, "--symfs", self.machine.files, "--itrace=i1i", "-F", "ip",
-                   env=environment)
+        done = perf_script(capture, "-f", "--symfs", self.machine.files, "--itrace=i1i", "-F", "ip")
         self.assertNotIn("best effort", done.stderr)
         return done.stdout.split()
 
