@@ -75,10 +75,10 @@ static bool harvest(void *state, struct graph *graph, const struct stream *strea
         return false;
     uint64_t instructions = 0;
     for (uint32_t run = 1; run < graph->runs.count; run++) {
-        int64_t count = (int32_t)graph->runs.all[run].count;
+        int64_t count = graph->runs.counts[run];
         if (!count)
             continue;
-        graph->runs.all[run].count = 0;
+        graph->runs.counts[run] = 0;
         struct run_tally *known = run < tally->runs.count ? &tally->runs.items[run] : &(struct run_tally){0};
         if (known->instructions)
             known->unexpanded += count;

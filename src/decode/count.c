@@ -2,9 +2,10 @@
 
 #include "base/workers.h"
 #include "decode/schedule.h"
+#include "flow/lanes.h"
 
 enum {
-    PIECE_SIZE = 1 << 18,
+    PIECE_SIZE = 1 << 17,
     /* A step takes at most 13 runs, and a run's count has 31 bits. */
     STEPS_PER_HARVEST = 1 << 27,
 };
@@ -24,10 +25,12 @@ struct worker {
     void *harvest_state;
     const struct stream *stream; /* to which the counts in the runs belong */
     unsigned busy;               /* the first so many lanes */
+    unsigned linked;             /* of those, how many are in the ring */
     bool wants_pieces;
+    struct walker *served; /* the last one, if the ring of lanes still holds */
     enum simd simd;
-    struct decoder *lanes[WALKER_LANES], *spare;
-    struct piece *pieces[WALKER_LANES];
+    struct decoder *lanes[MAX_LANES], *spare;
+    struct piece *pieces[MAX_LANES];
     struct flow_batch batch;
 };
 
@@ -64,7 +67,7 @@ static enum decoder_result count_rare(struct worker *worker, struct decoder *dec
     do {
         result = decoder_next(decoder, batch, decoder->context.is_selected ? max_runs : FLOW_BATCH_RUNS);
         for (size_t i = 0; i < batch->count; i++)
-            batch->graph->runs.all[batch->runs[i]].count += gaps ? 1 : UINT32_MAX;
+            batch->graph->runs.counts[batch->runs[i]] += gaps ? 1 : -1;
         if (gaps && batch->event.kind == FLOW_GAP && !gap_log_add(gaps, &batch->event.gap)) {
             error_set(&worker->engine.error, "out of memory");
             return DECODER_FAILED;
@@ -112,7 +115,9 @@ static bool serve_lane(struct worker *worker, unsigned lane)
 {
     struct decoder *decoder = worker->lanes[lane];
     struct piece *piece = worker->pieces[lane];
+    const struct graph *graph = decoder->walker.graph;
     enum decoder_result result = count_rare(worker, decoder, &piece->gaps, 1);
+    worker->served = result == DECODER_GOES_ON && decoder->walker.graph == graph ? &decoder->walker : NULL;
     if (result != DECODER_STOPPED)
         return result == DECODER_GOES_ON;
     decoder_save(decoder, &piece->last);
@@ -128,7 +133,7 @@ static bool serve_lane(struct worker *worker, unsigned lane)
 static bool fill_lanes(struct worker *worker)
 {
     struct schedule *schedule = &worker->job->schedule;
-    for (struct piece *piece; worker->busy < WALKER_LANES &&
+    for (struct piece *piece; (!worker->busy || worker->busy < lanes_wanted(worker->lanes[0]->walker.graph)) &&
                               (piece = schedule_take(schedule, worker->busy ? worker->stream : NULL));) {
         if (!count_for(worker, piece->stream))
             return false;
@@ -138,24 +143,41 @@ static bool fill_lanes(struct worker *worker)
         if (!serve_lane(worker, worker->busy - 1))
             return false;
     }
+    worker->served = NULL;
     worker->wants_pieces = false;
     return true;
 }
 
-/* Returns the lane that needs serving. Lanes part only if a thread moves between unlike trace units. */
+/* Lanes part only if a thread moves between unlike trace units. Then those of the first one's graph go on. */
+static struct walker *link_lanes(struct worker *worker)
+{
+    struct walker *first = &worker->lanes[0]->walker, *last = first;
+    worker->linked = 1;
+    for (unsigned lane = 1; lane < worker->busy; lane++) {
+        if (worker->lanes[lane]->walker.graph == first->graph) {
+            last = last->next_lane = &worker->lanes[lane]->walker;
+            worker->linked++;
+        }
+    }
+    last->next_lane = first;
+    lanes_aim(first);
+    return first;
+}
+
+/* Returns the lane that needs serving. */
 static unsigned count_on_lanes(struct worker *worker)
 {
-    struct walker *walkers[WALKER_LANES];
-    unsigned count = 0;
-    for (; count < worker->busy && worker->lanes[count]->walker.graph == worker->lanes[0]->walker.graph;
-         count++)
-        walkers[count] = &worker->lanes[count]->walker;
-    return walkers_count_known_runs(walkers, count, worker->simd);
+    struct walker *moved = worker->served ? worker->served : link_lanes(worker);
+    const struct walker *stopped = lanes_count(moved, worker->linked, worker->simd);
+    unsigned lane = 0;
+    while (&worker->lanes[lane]->walker != stopped)
+        lane++;
+    return lane;
 }
 
 static bool count_pieces(struct worker *worker)
 {
-    while (worker->engine.decoders.count <= WALKER_LANES)
+    while (worker->engine.decoders.count <= MAX_LANES)
         if (!decoder_open(&worker->engine))
             return false;
     VEC_EACH (decoder, &worker->engine.decoders)
@@ -222,7 +244,7 @@ bool count_runs(const struct capture *capture, const struct decode_options *opti
                 const struct harvester *harvester, struct gap_log *gaps, struct error *error)
 {
     struct job job = {.capture = capture, .options = options, .harvester = harvester};
-    bool ok = schedule_open(&job.schedule, capture, options, PIECE_SIZE, 4 * WALKER_LANES, gaps, error);
+    bool ok = schedule_open(&job.schedule, capture, options, PIECE_SIZE, 4 * MAX_LANES, gaps, error);
     if (ok && options->cache && !VEC_EXTEND_TO(&options->cache->engines, job.schedule.worker_count))
         ok = FAIL_MEMORY(error);
     if (ok)

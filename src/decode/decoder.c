@@ -2,22 +2,28 @@
 
 #include "decode/context.h"
 #include "decode/notes.h"
+#include "flow/path.h"
 
 enum {
     /* A sync point that begins this far before a range may still have its seam inside. */
     SYNC_LEAD = 256,
     FIRST_TIME_REACH = 512,
+    STAGGER = 5 * 64,
 };
 
 struct decoder *decoder_open(struct engine *engine)
 {
-    struct decoder *decoder = malloc(sizeof *decoder);
+    /* Large allocations all begin alike within a page, and lanes would then fight over a few cache sets. */
+    size_t stagger = engine->decoders.count * STAGGER % 4096;
+    uint8_t *memory = aligned_alloc(64, round_up(stagger + sizeof(struct decoder), 64));
+    struct decoder *decoder = memory ? (struct decoder *)(memory + stagger) : NULL;
     if (decoder && VEC_PUSH(&engine->decoders, decoder)) {
+        decoder->memory = memory;
         decoder->engine = engine;
         decoder->walker.graph = NULL;
         return decoder;
     }
-    free(decoder);
+    free(memory);
     error_set(&engine->error, "out of memory");
     return NULL;
 }
@@ -272,11 +278,10 @@ static bool clear_graph(struct engine *engine, struct graph *graph)
 
 static void take_run(struct decoder *decoder, struct flow_batch *batch, const struct run *run)
 {
-    const struct runs *runs = &batch->graph->runs;
     if (batch->context.is_selected)
-        batch->runs[batch->count++] = (uint32_t)(run - runs->all);
-    if (UNLIKELY(!run->node || (run->node & NODE_IRREGULAR)))
-        decoder_find_gap(decoder, runs_path(runs, run));
+        batch->runs[batch->count++] = run->number;
+    if (UNLIKELY(!run_is_regular(run)))
+        decoder_find_gap(decoder, path_of(batch->graph, run->number));
 }
 
 /* Takes what is next; false if that needs a new batch. */

@@ -25,6 +25,7 @@ enum decoder_result {
 
 struct decoder {
     struct walker walker;
+    void *memory; /* to free */
     struct engine *engine;
     const struct stream *stream;
     uint64_t limit;

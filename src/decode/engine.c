@@ -27,7 +27,7 @@ void engine_free(struct engine *engine)
         free_graph(*graph);
     VEC_FREE(&engine->graphs);
     VEC_EACH (decoder, &engine->decoders)
-        free(*decoder);
+        free((*decoder)->memory);
     VEC_FREE(&engine->decoders);
 }
 

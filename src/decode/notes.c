@@ -1,6 +1,7 @@
 #include "decode/notes.h"
 
 #include "decode/context.h"
+#include "flow/path.h"
 
 /* The window's index of the packet that made the last step. */
 static size_t current_index(const struct decoder *decoder)
@@ -29,24 +30,23 @@ static void queue_gap(struct decoder *decoder, enum gap_cause cause, uint32_t bl
 
 void decoder_find_gap(struct decoder *decoder, const uint32_t *path)
 {
-    while (*path && path_kind(*path) != PATH_GAP)
-        path = path_next(path);
-    if (!*path)
+    path = path_find_gap(path);
+    if (!path)
         return;
     queue_gap(decoder, (enum gap_cause)path[1], *path >> PATH_SHIFT);
     decoder->after_gap = path[2] ? path + 2 : NULL;
 }
 
-static struct run *take_step(struct decoder *decoder, enum step_op op, uint64_t address)
+static const struct run *take_step(struct decoder *decoder, enum step_op op, uint64_t address)
 {
     return walker_advance_by_note(&decoder->walker,
                                   &(struct note){.kind = NOTE_STEP, .detail = op, .address = address});
 }
 
-static struct run *lose(struct decoder *decoder, enum gap_cause cause)
+static const struct run *lose(struct decoder *decoder, enum gap_cause cause)
 {
     queue_gap(decoder, cause, walker_block(&decoder->walker));
-    struct run *run = take_step(decoder, STEP_LOSE, 0);
+    const struct run *run = take_step(decoder, STEP_LOSE, 0);
     walker_forget_calls(&decoder->walker);
     return run;
 }
@@ -102,10 +102,10 @@ void decoder_reset_context(struct decoder *decoder, const struct note *first_tim
     locate_at(decoder, decoder->next_segment.position);
 }
 
-static struct run *synchronise(struct decoder *decoder, const struct note *note)
+static const struct run *synchronise(struct decoder *decoder, const struct note *note)
 {
     const struct block *block = &decoder->walker.graph->blocks.all[walker_block(&decoder->walker)];
-    struct run *run = NULL;
+    const struct run *run = NULL;
     if (note->detail == SYNC_AT_ADDRESS) {
         run = take_step(decoder, block->state == BLOCK_OFF ? STEP_ENABLE : STEP_UNTIL, note->address);
     } else if (note->detail == SYNC_NOT_TRACING && block->state != BLOCK_OFF) {
@@ -118,14 +118,14 @@ static struct run *synchronise(struct decoder *decoder, const struct note *note)
     return run;
 }
 
-static struct run *change_isa(struct decoder *decoder, enum isa isa)
+static const struct run *change_isa(struct decoder *decoder, enum isa isa)
 {
-    struct run *run = walker_awaits_target(&decoder->walker) ? lose(decoder, GAP_NO_ADDRESS) : NULL;
+    const struct run *run = walker_awaits_target(&decoder->walker) ? lose(decoder, GAP_NO_ADDRESS) : NULL;
     walker_change_isa(&decoder->walker, isa);
     return run;
 }
 
-struct run *decoder_apply_note(struct decoder *decoder, const struct note *note)
+const struct run *decoder_apply_note(struct decoder *decoder, const struct note *note)
 {
     switch (note->kind) {
     case NOTE_STEP: return walker_advance_by_note(&decoder->walker, note);

@@ -4,7 +4,7 @@
 #include "decode/decoder.h"
 
 /* Acts on a note that the walker has just passed, and returns the run that it took, if any. */
-struct run *decoder_apply_note(struct decoder *decoder, const struct note *note);
+const struct run *decoder_apply_note(struct decoder *decoder, const struct note *note);
 
 /* Queues the first gap on a path, and keeps what follows it for later. */
 void decoder_find_gap(struct decoder *decoder, const uint32_t *path);

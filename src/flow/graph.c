@@ -39,8 +39,7 @@ void graph_retire(struct graph *graph)
 uint32_t graph_block_at(struct graph *graph, uint16_t domain, uint64_t address)
 {
     if (!graph->is_viewed)
-        return blocks_at(&graph->blocks, domain,
-                         graph->rules.packs_addresses ? step_unpack_address(address) : address);
+        return blocks_at(&graph->blocks, domain, rules_unpack_address(&graph->rules, address));
     const struct view *view = views_at(&graph->views, address);
     const struct domain *here = &graph->blocks.domains[domain];
     if (view->space != here->space)
@@ -51,7 +50,7 @@ uint32_t graph_block_at(struct graph *graph, uint16_t domain, uint64_t address)
 uint64_t graph_address_in(const struct graph *graph, uint16_t domain, uint64_t address)
 {
     if (!graph->is_viewed)
-        return graph->rules.packs_addresses ? step_unpack_address(address) : address;
+        return rules_unpack_address(&graph->rules, address);
     return views_address_in(&graph->views, address, graph->blocks.domains[domain].space, &address) ? address
                                                                                                    : 0;
 }

@@ -14,6 +14,14 @@ static inline const uint32_t *path_of(const struct graph *graph, uint32_t run)
     return graph->runs.paths + graph->runs.path_at[run];
 }
 
+/* The word of a path's first gap, or NULL. */
+static inline const uint32_t *path_find_gap(const uint32_t *path)
+{
+    while (*path && path_kind(*path) != PATH_GAP)
+        path = path_next(path);
+    return *path ? path : NULL;
+}
+
 /* Moves the path on; false at its end. */
 static inline bool path_read(const struct graph *graph, const uint32_t **path, struct passage *passage)
 {

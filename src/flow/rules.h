@@ -1,6 +1,7 @@
 /* How a protocol differs from the others, as far as the walker is concerned. */
 #pragma once
 
+#include "flow/steps.h"
 #include "isa/isa.h"
 
 enum return_rule {
@@ -29,3 +30,9 @@ struct flow_rules {
     uint32_t filter_count;   /* tracing may stop, with no address, at a direct branch that these filter out */
     struct address_filter filters[MAX_ADDRESS_FILTERS];
 };
+
+/* The address that a step's stands for. */
+static inline uint64_t rules_unpack_address(const struct flow_rules *rules, uint64_t address)
+{
+    return rules->packs_addresses ? step_unpack_address(address) : address;
+}

@@ -582,7 +582,7 @@ static uint32_t exit_node(struct walk *walk)
     return runs_hold(&walk->graph->runs, held) | reads;
 }
 
-static struct run *finish(struct walk *walk, uint32_t node, uint64_t input)
+static const struct run *finish(struct walk *walk, uint32_t node, uint64_t input)
 {
     follow(walk);
     struct run run = {.node = node, .input = input};
@@ -601,7 +601,7 @@ static struct run *finish(struct walk *walk, uint32_t node, uint64_t input)
     return runs_add(&walk->graph->runs, run, walk->path);
 }
 
-struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input)
+const struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input)
 {
     struct walk walk;
     begin(&walk, graph, node);
@@ -617,7 +617,7 @@ struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input)
     return finish(&walk, node, input);
 }
 
-struct run *walk_note(struct graph *graph, uint32_t node, const struct note *note)
+const struct run *walk_note(struct graph *graph, uint32_t node, const struct note *note)
 {
     struct walk walk;
     begin(&walk, graph, node);

@@ -5,7 +5,7 @@
 #include "flow/graph.h"
 
 /* The run for a node and its input, which is a step other than a note, or a popped block (0 for none). */
-struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input);
+const struct run *walk_input(struct graph *graph, uint32_t node, uint64_t input);
 
 /* A run, for one use, for what a NOTE_STEP says. */
-struct run *walk_note(struct graph *graph, uint32_t node, const struct note *note);
+const struct run *walk_note(struct graph *graph, uint32_t node, const struct note *note);

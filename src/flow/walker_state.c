@@ -3,6 +3,8 @@
 
 static void set_space(struct walker *walker, struct graph *graph, const struct space *space)
 {
+    static const struct run nowhere;
+    walker->home = &nowhere;
     walker->graph = graph;
     walker->space = space;
     walker->lens = graph->is_viewed ? views_lens(&graph->views, space) : NULL;
@@ -69,7 +71,7 @@ void walker_save(const struct walker *walker, struct walker_state *state)
     if (!block_is_code(block) && isa_is_aarch32((enum isa)state->place.isa))
         state->place.isa = ISA_A32; /* the next address says which */
     state->node_flags = walker->node & (uint32_t)low_bits(NODE_SHIFT);
-    state->depth = (uint32_t)(walker->top - walker->stack);
+    state->depth = (uint32_t)walker->depth;
     for (uint32_t i = 0; i < used_depth(state); i++)
         state->stack[i] =
             walker->stack[i] ? saved_block(walker, walker->stack[i]) : (struct saved_block){.isa = ISA_COUNT};
@@ -88,8 +90,7 @@ void walker_restore(struct walker *walker, struct graph *graph, const struct wal
     walker->node =
         (state->node_flags & NODE_HOLDS ? runs_hold(&graph->runs, held) : held.block << NODE_SHIFT) |
         state->node_flags;
-    walker_forget_calls(walker);
-    walker->top += state->depth;
+    walker->depth = state->depth;
     for (uint32_t i = 0; i < used_depth(state); i++)
         walker->stack[i] =
             state->stack[i].isa == ISA_COUNT ? 0 : block_for(walker, state->stack[i], BLOCK_UNDECODED);

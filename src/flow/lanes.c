@@ -1,0 +1,125 @@
+#include "flow/lanes.h"
+
+#include "flow/path.h"
+
+static ALWAYS_INLINE void aim(struct walker *walker, const struct run_table *table, uint32_t node,
+                              uint64_t input)
+{
+    walker->input = input;
+    walker->home = run_table_home(table, node, input);
+    __builtin_prefetch(walker->home);
+}
+
+static void aim_afresh(struct walker *walker)
+{
+    aim(walker, &walker->graph->runs.table, walker->node, walker_next_input(walker));
+}
+
+void lanes_aim(struct walker *first)
+{
+    struct walker *walker = first;
+    do
+        aim_afresh(walker);
+    while ((walker = walker->next_lane) != first);
+}
+
+/* For a run that is not at its home, is irregular or is new. False if it is not for these loops. */
+static NEVER_INLINE bool count_with_care(struct walker *walker)
+{
+    if (walker_is_at_note(walker))
+        return false;
+    const struct run *run = walker_find_run(walker);
+    if (!run && graph_is_full(walker->graph))
+        return false;
+    run = run ? run : walker_make_run(walker);
+    if (!run_is_regular(run) && path_find_gap(path_of(walker->graph, run->number)))
+        return false;
+    walker->graph->runs.counts[run->number]++;
+    walker_take(walker, run);
+    aim_afresh(walker);
+    return true;
+}
+
+/* Returns the first walker whose run is not at its home. */
+static ALWAYS_INLINE struct walker *count_in_ring(struct walker *walker)
+{
+    const struct run_table table = walker->graph->runs.table;
+    int32_t *counts = walker->graph->runs.counts;
+    for (;; walker = walker->next_lane) {
+        const struct run *run = walker->home;
+        uint32_t node = walker->node;
+        if (!run_has_key(run, node, walker->input))
+            return walker;
+        const uint64_t *step = walker->step = walker_step_after(node, walker->step);
+        counts[run->number]++;
+        node = walker->node = run_next_node(run);
+        uint64_t depth = walker->depth = walker_apply_to_stack(walker, walker->depth, run);
+        aim(walker, &table, node, walker_input_at(node, step, walker->stack[depth]));
+    }
+}
+
+/* With no stack a lane is one register, and the CPU looks far enough ahead by itself. */
+static ALWAYS_INLINE struct walker *count_abreast(struct walker *first)
+{
+    const struct run_table table = first->graph->runs.table;
+    int32_t *counts = first->graph->runs.counts;
+    const uint64_t *steps[STACKLESS_LANES];
+    uint32_t nodes[STACKLESS_LANES];
+    struct walker *walker = first, *stopped = NULL;
+#pragma GCC unroll 8
+    for (unsigned lane = 0; lane < STACKLESS_LANES; lane++, walker = walker->next_lane) {
+        steps[lane] = walker->step;
+        nodes[lane] = walker->node;
+    }
+    size_t round = 0;
+    unsigned stop = STACKLESS_LANES;
+    for (; stop == STACKLESS_LANES; round++) {
+        __asm__("" : "+m"(steps), "+r"(round)); /* leaves the registers to the nodes */
+#pragma GCC unroll 8
+        for (unsigned lane = 0; lane < STACKLESS_LANES; lane++) {
+            uint64_t input = steps[lane][round];
+            const struct run *run = run_table_home(&table, nodes[lane], input);
+            if (!run_has_key(run, nodes[lane], input)) {
+                stop = lane;
+                break;
+            }
+            counts[run->number]++;
+            nodes[lane] = run->exit;
+        }
+    }
+#pragma GCC unroll 8
+    for (unsigned lane = 0; lane < STACKLESS_LANES; lane++, walker = walker->next_lane) {
+        walker->step += round - (lane >= stop);
+        walker->node = nodes[lane];
+        stopped = lane == stop ? walker : stopped;
+    }
+    return stopped;
+}
+
+static ALWAYS_INLINE struct walker *count(struct walker *walker, unsigned lane_count)
+{
+    bool is_abreast = lane_count == STACKLESS_LANES && walker->graph->rules.returns == RETURNS_TRACED;
+    do
+        walker = is_abreast ? count_abreast(walker->next_lane) : count_in_ring(walker->next_lane);
+    while (count_with_care(walker));
+    return walker;
+}
+
+#ifdef HAVE_AVX2
+/* For the shifts that come with it. */
+TARGET_AVX2 static struct walker *count_with_avx2(struct walker *walker, unsigned lane_count)
+{
+    return count(walker, lane_count);
+}
+#endif
+
+struct walker *lanes_count(struct walker *moved, unsigned lane_count, enum simd simd)
+{
+    aim_afresh(moved);
+#ifdef HAVE_AVX2
+    if (simd != SIMD_PORTABLE)
+        return count_with_avx2(moved, lane_count);
+#endif
+    (void)simd;
+    return count(moved, lane_count);
+}
