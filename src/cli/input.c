@@ -155,6 +155,9 @@ void input_tell_gaps(const struct images *images, const struct gap_log *gaps, co
         if (cause == GAP_NO_CODE)
             name_missing_code(images, gaps, if_found);
     }
+    if (gaps->damage_total)
+        tell_user("before %s of them, all since the last sync point is suspect; 'unspool stats' says where",
+                  number_grouped(gaps->damage_total).text);
 }
 
 int input_finish(const struct input *input, const struct gap_log *gaps)

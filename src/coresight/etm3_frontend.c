@@ -146,6 +146,8 @@ static bool on_sync(struct parser *parser, const struct etm3_packet *packet)
         steps_gap(parser->steps, GAP_OVERFLOW);
     else if (packet->reason != ETM3_PERIODIC)
         steps_add(parser->steps, STEP_STOP, 0);
+    else
+        steps_note(parser->steps, (struct note){.kind = NOTE_PLACE, .address = state->context.address});
     add_address(parser, STEP_TARGET);
     add_thread(parser, packet);
     steps_note(parser->steps, (struct note){.kind = NOTE_SYNC, .detail = SYNC_HERE});

@@ -45,6 +45,8 @@ static void add_address(struct etm4_flow *flow, const struct parse_request *requ
         flow->address = (struct element){.kind = ELEMENT_ADDRESS, .address = address};
         return;
     }
+    if (flow->awaits_sync_address && !flow->after_break)
+        steps_note(steps, (struct note){.kind = NOTE_PLACE, .address = address});
     steps_add(steps, STEP_TARGET, step_pack_address(address));
     if (apply_context(flow, request, steps))
         steps_add(steps, STEP_TARGET,
@@ -123,7 +125,7 @@ void etm4_flow_add(struct etm4_flow *flow, const struct parse_request *request, 
     case ELEMENT_CONTEXT: add_context(flow, request, *element, steps); break;
     case ELEMENT_TRACE_ON:
         steps_add(steps, STEP_STOP, 0);
-        steps_note(steps, (struct note){.kind = NOTE_SYNC, .detail = SYNC_HERE});
+        steps_note(steps, (struct note){.kind = NOTE_SYNC, .detail = SYNC_OF_STACK_ONLY});
         flow->after_break = true;
         break;
     case ELEMENT_TRACE_INFO:

@@ -133,8 +133,9 @@ static bool serve_lane(struct worker *worker, unsigned lane)
 static bool fill_lanes(struct worker *worker)
 {
     struct schedule *schedule = &worker->job->schedule;
-    for (struct piece *piece; (!worker->busy || worker->busy < lanes_wanted(worker->lanes[0]->walker.graph)) &&
-                              (piece = schedule_take(schedule, worker->busy ? worker->stream : NULL));) {
+    for (struct piece *piece;
+         (!worker->busy || worker->busy < lanes_wanted(worker->lanes[0]->walker.graph)) &&
+         (piece = schedule_take(schedule, worker->busy ? worker->stream : NULL));) {
         if (!count_for(worker, piece->stream))
             return false;
         if (!schedule_begin(schedule, piece, worker->lanes[worker->busy], &worker->joiner))

@@ -158,7 +158,7 @@ static void reset(struct decoder *decoder, const struct stream *stream, struct p
     decoder->walker.graph = NULL;
     decoder->context = (struct flow_context){0};
     decoder->after_gap = NULL;
-    decoder->must_locate = decoder->must_view = false;
+    decoder->must_locate = decoder->must_begin_stretch = decoder->must_view = false;
     decoder->event_count = 0;
 }
 
@@ -174,6 +174,7 @@ bool decoder_resume(struct decoder *decoder, const struct stream *stream, const 
         return false;
     walker_restore(&decoder->walker, graph, &seam->walker);
     decoder->context = seam->context;
+    decoder->stretch = seam->stretch;
     memcpy(decoder->frontend, seam->frontend, sizeof seam->frontend);
     decoder->steps.bits = (uint32_t)seam->bits;
     clear_steps(&decoder->steps);
@@ -197,6 +198,7 @@ void decoder_save(const struct decoder *decoder, struct seam *seam)
     seam->place = current_place(decoder);
     seam->bits = decoder->steps.bits;
     seam->context = decoder->context;
+    seam->stretch = decoder->stretch;
     walker_save(&decoder->walker, &seam->walker);
     memcpy(seam->frontend, decoder->frontend, sizeof seam->frontend);
 }
@@ -276,12 +278,16 @@ static bool clear_graph(struct engine *engine, struct graph *graph)
     return true;
 }
 
-static void take_run(struct decoder *decoder, struct flow_batch *batch, const struct run *run)
+/* Returns whether the batch has room for more. What a consumer makes of a long run may be large. */
+static bool take_run(struct decoder *decoder, struct flow_batch *batch, const struct run *run)
 {
     if (batch->context.is_selected)
         batch->runs[batch->count++] = run->number;
-    if (UNLIKELY(!run_is_regular(run)))
-        decoder_find_gap(decoder, path_of(batch->graph, run->number));
+    if (LIKELY(run_is_regular(run)))
+        return true;
+    const uint32_t *path = path_of(batch->graph, run->number);
+    decoder_find_gap(decoder, path);
+    return !path_is_long(path);
 }
 
 /* Takes what is next; false if that needs a new batch. */
@@ -293,6 +299,7 @@ static bool advance(struct decoder *decoder, struct flow_batch *batch, size_t ma
         run = runs_add_tail(&batch->graph->runs, decoder->after_gap);
         decoder->after_gap = NULL;
     } else if (decoder->must_locate) {
+        decoder_update_stretch(decoder, batch);
         decoder_locate(decoder);
     } else if (decoder->must_view) {
         view_steps(decoder);
@@ -308,8 +315,8 @@ static bool advance(struct decoder *decoder, struct flow_batch *batch, size_t ma
         decoder->must_view = walker->lens;
         run = decoder_apply_note(decoder, note);
     }
-    if (run)
-        take_run(decoder, batch, run);
+    if (run && !take_run(decoder, batch, run))
+        return false;
     return batch->count < max_runs && !decoder->event_count &&
            batch->context.is_selected == decoder->context.is_selected && !graph_is_full(batch->graph);
 }
@@ -336,6 +343,7 @@ enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *bat
     enum decoder_result result =
         !decoder->event_count && has_used_up_steps(decoder) ? refill(decoder) : DECODER_GOES_ON;
     decoder_start_batch(decoder, batch);
+    decoder->runs_in_stretch = 0;
     if (result != DECODER_GOES_ON)
         return result;
     if (!decoder->event_count) {
@@ -352,5 +360,6 @@ enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *bat
         batch->event = decoder->events[0];
         memmove(decoder->events, decoder->events + 1, --decoder->event_count * sizeof *decoder->events);
     }
+    decoder_update_stretch(decoder, batch);
     return DECODER_GOES_ON;
 }

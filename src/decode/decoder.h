@@ -6,11 +6,19 @@
 #include "decode/events.h"
 #include "decode/reader.h"
 
+/* What has happened since the last sync point. Compared with memcmp, so it has no padding. */
+struct stretch {
+    uint64_t start; /* a position in the stream */
+    uint64_t records;
+    uint64_t is_whole; /* it began at a sync point, and has had no gap */
+};
+
 /* Compared with memcmp. At the start of a segment, where `place.skip` is 0, the rest is zeros. */
 struct seam {
     struct place place;
     uint64_t bits;
     struct flow_context context;
+    struct stretch stretch;
     struct walker_state walker;
     _Alignas(8) uint8_t frontend[FRONTEND_STATE_SIZE];
 };
@@ -33,8 +41,10 @@ struct decoder {
     struct place next_segment;
     struct parse_request request;
     struct flow_context context;
+    struct stretch stretch;
     const uint32_t *after_gap; /* the rest of a path that had a gap */
-    bool must_locate;
+    size_t runs_in_stretch;    /* those of the batch that `stretch` has accounted for */
+    bool must_locate, must_begin_stretch;
     bool must_view; /* the steps up to the next note still have their real addresses */
     unsigned event_count;
     struct flow_event events[4];

@@ -8,6 +8,7 @@ static bool keep(struct gap_log *log, const struct gap *gap)
 bool gap_log_add(struct gap_log *log, const struct gap *gap)
 {
     log->total++;
+    log->damage_total += gap->is_damage;
     log->by_cause[gap->cause]++;
     return keep(log, gap) &&
            (gap->cause != GAP_NO_CODE || map_add(&log->missing_by_image, gap->image ? gap->image->id : 0, 1));
@@ -16,6 +17,7 @@ bool gap_log_add(struct gap_log *log, const struct gap *gap)
 bool gap_log_append(struct gap_log *log, const struct gap_log *later)
 {
     log->total += later->total;
+    log->damage_total += later->damage_total;
     for (size_t cause = 0; cause < GAP_CAUSE_COUNT; cause++)
         log->by_cause[cause] += later->by_cause[cause];
     VEC_EACH (gap, &later->kept)

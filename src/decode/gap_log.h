@@ -10,12 +10,16 @@ struct gap {
     struct image *image; /* that is mapped there, or NULL */
     enum gap_cause cause;
     bool has_address;
+    bool is_damage;           /* then what was decoded since the last sync point may be wrong */
+    uint64_t suspect_from;    /* in the file, of that sync point */
+    uint64_t suspect_records; /* since then, if the consumer counts them: see `struct detail` */
 };
 
 struct gap_log {
     size_t keep_limit;
     VEC(struct gap) kept;
     uint64_t total, by_cause[GAP_CAUSE_COUNT];
+    uint64_t damage_total;
     struct map missing_by_image; /* GAP_NO_CODE by image id; 0 where nothing is mapped */
 };
 

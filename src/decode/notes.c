@@ -11,6 +11,8 @@ static size_t current_index(const struct decoder *decoder)
 
 static void queue_gap(struct decoder *decoder, enum gap_cause cause, uint32_t block_id)
 {
+    bool is_damage = gap_cause_shows_damage(cause, decoder->stretch.is_whole);
+    decoder->stretch.is_whole = false;
     if (!decoder->context.is_selected)
         return;
     const struct block *block = &decoder->walker.graph->blocks.all[block_id];
@@ -24,6 +26,8 @@ static void queue_gap(struct decoder *decoder, enum gap_cause cause, uint32_t bl
                                                                                               : NULL,
         .cause = cause,
         .has_address = block_is_code(block),
+        .is_damage = is_damage,
+        .suspect_from = is_damage ? stream_file_offset(decoder->stream, decoder->stretch.start) : 0,
     };
     decoder_queue(decoder, (struct flow_event){.kind = FLOW_GAP, .gap = gap});
 }
@@ -80,7 +84,23 @@ static void locate_at(struct decoder *decoder, uint64_t position)
 void decoder_locate(struct decoder *decoder)
 {
     decoder->must_locate = false;
-    locate_at(decoder, reader_place_after(&decoder->reader, current_index(decoder)).position);
+    uint64_t position = reader_place_after(&decoder->reader, current_index(decoder)).position;
+    if (decoder->must_begin_stretch)
+        decoder->stretch = (struct stretch){.start = position, .is_whole = true};
+    decoder->must_begin_stretch = false;
+    locate_at(decoder, position);
+}
+
+void decoder_update_stretch(struct decoder *decoder, struct flow_batch *batch)
+{
+    const struct detail *detail = &decoder->engine->detail;
+    size_t known = decoder->runs_in_stretch;
+    if (detail->count_records && batch->count > known)
+        decoder->stretch.records +=
+            detail->count_records(detail->consumer, batch->graph, batch->runs + known, batch->count - known);
+    decoder->runs_in_stretch = batch->count;
+    if (batch->event.kind == FLOW_GAP && batch->event.gap.is_damage)
+        batch->event.gap.suspect_records = decoder->stretch.records;
 }
 
 static void set_clock(struct decoder *decoder, const struct note *note)
@@ -98,6 +118,7 @@ static void set_clock(struct decoder *decoder, const struct note *note)
 void decoder_reset_context(struct decoder *decoder, const struct note *first_time)
 {
     decoder->context = (struct flow_context){.where.tid = -1, .traced_tid = -1};
+    decoder->stretch = (struct stretch){.start = decoder->next_segment.position};
     set_clock(decoder, first_time);
     locate_at(decoder, decoder->next_segment.position);
 }
@@ -115,7 +136,20 @@ static const struct run *synchronise(struct decoder *decoder, const struct note 
     }
     walker_forget_calls(&decoder->walker);
     decoder->must_locate = true;
+    decoder->must_begin_stretch = note->detail != SYNC_OF_STACK_ONLY;
     return run;
+}
+
+/* Arm's outcomes fit any code, so a wrong one may show only when a sync point repeats the address. */
+static const struct run *check_place(struct decoder *decoder, uint64_t address)
+{
+    const struct walker *walker = &decoder->walker;
+    uint32_t block = walker_block(walker);
+    const struct blocks *blocks = &walker->graph->blocks;
+    unsigned alignment = isa_alignment_shift(blocks_domain_of(blocks, block)->isa);
+    bool is_elsewhere = block_is_code(&blocks->all[block]) && !walker_awaits_target(walker) &&
+                        (walker_address_of(walker, block) ^ address) >> alignment;
+    return is_elsewhere ? lose(decoder, GAP_MISMATCH) : NULL;
 }
 
 static const struct run *change_isa(struct decoder *decoder, enum isa isa)
@@ -131,6 +165,7 @@ const struct run *decoder_apply_note(struct decoder *decoder, const struct note 
     case NOTE_STEP: return walker_advance_by_note(&decoder->walker, note);
     case NOTE_GAP: return lose(decoder, (enum gap_cause)note->detail);
     case NOTE_SYNC: return synchronise(decoder, note);
+    case NOTE_PLACE: return check_place(decoder, note->address);
     case NOTE_ISA: return change_isa(decoder, (enum isa)note->detail);
     case NOTE_TIME:
         set_clock(decoder, note);

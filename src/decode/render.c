@@ -131,6 +131,7 @@ static void work(void *context, unsigned index)
         .joiner = {&worker.engine, &worker, keep_piece, discard_piece, decode_from},
         .render_state = job->renderer->open(job->renderer->owner),
     };
+    worker.engine.detail.consumer = worker.render_state;
     if (!(worker.render_state ? render_pieces(&worker) : FAIL_MEMORY(&worker.engine.error)))
         schedule_fail(&job->schedule, &worker.engine.error);
     if (worker.render_state)
@@ -154,16 +155,14 @@ bool render_streams(const struct capture *capture, const struct decode_options *
 bool render_merged(const struct capture *capture, const struct decode_options *options,
                    const struct renderer *renderer, int descriptor, struct gap_log *gaps, struct error *error)
 {
-    AUTO(flow_reader_close_at)
-    struct flow_reader *reader =
-        flow_reader_open(capture, options, renderer->detail, FLOW_BY_TIME, gaps, error);
-    AUTO(buffer_free) struct buffer output = {0};
-    if (!reader)
-        return false;
-    void *state = renderer->open(renderer->owner);
+    struct detail detail = renderer->detail;
+    void *state = detail.consumer = renderer->open(renderer->owner);
     if (!state)
         return FAIL_MEMORY(error);
-    bool ok = true;
+    AUTO(flow_reader_close_at)
+    struct flow_reader *reader = flow_reader_open(capture, options, detail, FLOW_BY_TIME, gaps, error);
+    AUTO(buffer_free) struct buffer output = {0};
+    bool ok = reader;
     for (const struct flow_batch *batch; ok && (batch = flow_reader_next(reader));) {
         renderer->render(state, batch, &output);
         ok = output.size < WRITE_SIZE || buffer_drain(&output, descriptor, error);

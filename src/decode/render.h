@@ -6,7 +6,7 @@
 #include "decode/events.h"
 
 struct renderer {
-    struct detail detail;
+    struct detail detail; /* its consumer is a worker's state */
     void *owner;
     void *(*open)(void *owner); /* a worker's state */
     void (*render)(void *state, const struct flow_batch *batch, struct buffer *out);

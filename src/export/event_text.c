@@ -13,6 +13,8 @@ void gap_describe(const struct gap *gap, struct buffer *text)
         buffer_add_text(text, " in ");
         buffer_add_name(text, gap->image->name, false);
     }
+    if (gap->is_damage)
+        buffer_printf(text, "; suspect: all since offset %#" PRIx64, gap->suspect_from);
 }
 
 static const char *exception_name(enum exception_family family, uint64_t number)

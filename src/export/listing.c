@@ -14,6 +14,7 @@ enum { MAX_CACHED_TEXT = 1 << 25, COPY_UNIT = 64 };
 
 struct text_span {
     uint32_t end, size; /* `end` is from 1, and 0 until the text is made */
+    uint32_t records;
 };
 
 struct lister {
@@ -21,6 +22,7 @@ struct lister {
     struct run_printer printer;
     const struct graph *graph; /* to which the cache belongs */
     uint32_t generation;
+    bool has_failed;
     VEC(struct text_span) spans; /* by run */
     struct buffer cache;
     struct buffer context_texts[CONTEXT_FIELD_COUNT];
@@ -61,11 +63,25 @@ static bool prepare_cache(struct lister *lister, const struct graph *graph)
 static NEVER_INLINE bool make_text(struct lister *lister, struct graph *graph, uint32_t run)
 {
     size_t start = lister->cache.size;
-    if (run_print(&lister->printer, graph, run, &lister->cache) && !lister->listing->has_records)
-        lister->listing->has_records = true;
+    uint32_t records = run_print(&lister->printer, graph, run, &lister->cache);
     lister->spans.items[run] =
-        (struct text_span){(uint32_t)lister->cache.size + 1, (uint32_t)(lister->cache.size - start)};
+        (struct text_span){(uint32_t)lister->cache.size + 1, (uint32_t)(lister->cache.size - start), records};
     return buffer_room(&lister->cache, COPY_UNIT) && !lister->cache.failed && lister->cache.size < UINT32_MAX;
+}
+
+static uint64_t count_records(void *state, struct graph *graph, const uint32_t *runs, size_t count)
+{
+    struct lister *lister = state;
+    uint64_t records = 0;
+    lister->has_failed |= !prepare_cache(lister, graph);
+    for (size_t i = 0; i < count && !lister->has_failed; i++) {
+        if (UNLIKELY(!lister->spans.items[runs[i]].end))
+            lister->has_failed = !make_text(lister, graph, runs[i]);
+        records += lister->spans.items[runs[i]].records;
+    }
+    if (records && !lister->listing->has_records)
+        lister->listing->has_records = true;
+    return records;
 }
 
 static void add_id(struct buffer *text, int64_t id)
@@ -134,7 +150,7 @@ static void add_runs(struct lister *lister, const struct flow_batch *batch, stru
     bool needs_context = lister->listing->fields.set & low_bits(CONTEXT_FIELD_COUNT);
     if (needs_context)
         prepare_context_texts(lister, batch);
-    out->failed |= !prepare_cache(lister, batch->graph);
+    out->failed |= lister->has_failed || !prepare_cache(lister, batch->graph);
     for (size_t i = 0; i < batch->count && !out->failed; i++) {
         const struct text_span *span = &lister->spans.items[batch->runs[i]];
         if (UNLIKELY(!span->end) && !make_text(lister, batch->graph, batch->runs[i]))
@@ -173,6 +189,9 @@ static void render(void *state, const struct flow_batch *batch, struct buffer *o
     } else if (event->kind == FLOW_GAP) {
         buffer_add_text(out, "gap at ");
         gap_describe(&event->gap, out);
+        if (event->gap.is_damage)
+            buffer_printf(out, ", the stream's last %" PRIu64 " record%s", event->gap.suspect_records,
+                          event->gap.suspect_records == 1 ? "" : "s");
     } else {
         remark_describe(&event->remark, out);
     }
@@ -203,7 +222,7 @@ bool listing_write(struct listing *listing, const struct capture *capture,
                    struct error *error)
 {
     const struct renderer renderer = {
-        .detail = {.time = has_time(listing), .threads = true, .remarks = true},
+        .detail = {.time = has_time(listing), .threads = true, .remarks = true, .count_records = count_records},
         .owner = listing,
         .open = open_lister,
         .render = render,

@@ -18,7 +18,7 @@ struct printing {
     struct run_printer *printer;
     struct blocks *blocks;
     struct buffer *text;
-    bool has_record;
+    uint32_t record_count;
     uint64_t ran, marked; /* instructions of the run: before this block, and up to the last mark of time */
 };
 
@@ -107,7 +107,7 @@ static void add_record(struct printing *printing, const struct record *record)
         add_field(printing, record, (enum field)fields->order[i], i + 1 == fields->count);
         buffer_add_byte(printing->text, i + 1 == fields->count ? '\n' : ' ');
     }
-    printing->has_record = true;
+    printing->record_count++;
 }
 
 static void add_comment(struct buffer *text, const char *what, uint64_t address)
@@ -179,7 +179,7 @@ static void extend_range(struct printing *printing, struct record *range, uint32
         flush_range(printing, range);
 }
 
-bool run_print(struct run_printer *printer, struct graph *graph, uint32_t run, struct buffer *text)
+uint32_t run_print(struct run_printer *printer, struct graph *graph, uint32_t run, struct buffer *text)
 {
     struct printing printing = {printer, &graph->blocks, .text = text};
     struct record range = {0};
@@ -203,5 +203,5 @@ bool run_print(struct run_printer *printer, struct graph *graph, uint32_t run, s
     }
     flush_range(&printing, &range);
     mark_time(&printing, TIME_MARK_ADVANCE, printing.ran);
-    return printing.has_record;
+    return printing.record_count;
 }

@@ -21,5 +21,5 @@ static inline uint8_t field_marker(enum field field)
 /* Adds a name so that it is one field, never blank, and cannot make its line a comment. It may be NULL. */
 void field_add_name(struct buffer *text, const char *name, bool is_last);
 
-/* Returns whether it added a record, rather than only comments. */
-bool run_print(struct run_printer *printer, struct graph *graph, uint32_t run, struct buffer *text);
+/* Returns how many records it added; comments do not count. */
+uint32_t run_print(struct run_printer *printer, struct graph *graph, uint32_t run, struct buffer *text);

@@ -77,10 +77,11 @@ static json_t *causes_as_json(const struct gap_log *gaps)
 
 static json_t *gap_as_json(const struct gap *gap)
 {
-    return json_pack("{so so ss so so}", "stream", json_name(gap->stream->name), "offset",
+    return json_pack("{so so ss so so so}", "stream", json_name(gap->stream->name), "offset",
                      json_address(gap->offset), "cause", gap_cause_name(gap->cause), "address",
                      gap->has_address ? json_address(gap->address) : json_null(), "binary",
-                     json_name(gap->image ? gap->image->name : NULL));
+                     json_name(gap->image ? gap->image->name : NULL), "suspect_from",
+                     gap->is_damage ? json_address(gap->suspect_from) : json_null());
 }
 
 bool stats_write_json(const struct stats *stats, struct output_file *output, struct error *error)

@@ -28,6 +28,19 @@ static const struct {
                          "these instruction sets are not decoded"},
 };
 
+bool gap_cause_shows_damage(enum gap_cause cause, bool is_first)
+{
+    switch (cause) {
+    case GAP_BAD_PACKET:
+    case GAP_BAD_INSTRUCTION:
+    case GAP_MISMATCH:
+    case GAP_ENDLESS_LOOP: return true;
+    case GAP_NO_ADDRESS:
+    case GAP_UNSEEN_CALL: return is_first;
+    default: return false;
+    }
+}
+
 const char *gap_cause_name(enum gap_cause cause)
 {
     return causes[cause].name;

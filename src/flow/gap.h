@@ -20,6 +20,10 @@ enum gap_cause {
     GAP_CAUSE_COUNT,
 };
 
+/* Whether a gap shows that something before it went wrong unnoticed. Some do only if they are the first since
+ * a sync point, since another gap explains them. */
+bool gap_cause_shows_damage(enum gap_cause cause, bool is_first);
+
 /* A word for programs, a phrase for people, and what would close such a gap. */
 const char *gap_cause_name(enum gap_cause cause);
 const char *gap_cause_text(enum gap_cause cause);

@@ -14,6 +14,14 @@ static inline const uint32_t *path_of(const struct graph *graph, uint32_t run)
     return graph->runs.paths + graph->runs.path_at[run];
 }
 
+static inline bool path_is_long(const uint32_t *path)
+{
+    const uint32_t *word = path;
+    while (*word && word - path < LONG_PATH_WORDS)
+        word = path_next(word);
+    return word - path >= LONG_PATH_WORDS;
+}
+
 /* The word of a path's first gap, or NULL. */
 static inline const uint32_t *path_find_gap(const uint32_t *path)
 {

@@ -1,5 +1,5 @@
-/* Finds a run by its node and input. The runs lie in the hash table itself, so that a look-up waits for memory
- * once, and can be announced to the CPU well before. Probing is linear and does not wrap. */
+/* Finds a run by its node and input. The runs lie in the hash table itself, so that a look-up waits for
+ * memory once, and can be announced to the CPU well before. Probing is linear and does not wrap. */
 #pragma once
 
 #include "base/common.h"

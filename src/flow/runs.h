@@ -30,6 +30,7 @@ enum path_kind {
     PATH_SHIFT = 3,
 };
 
+enum { LONG_PATH_WORDS = 128 }; /* a run with as many is irregular, so that it can end its batch */
 enum { MAX_RUN_BLOCKS = 1 << 20, MAX_PATH_WORDS = 1 << 24 };
 
 struct runs {

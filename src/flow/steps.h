@@ -35,13 +35,14 @@ enum step_op {
 };
 
 enum note_kind {
-    NOTE_END,  /* of the batch */
-    NOTE_STEP, /* `detail` is a step_op, with `address` and, for STEP_SKIP, `value` */
-    NOTE_GAP,  /* `detail` is the cause */
-    NOTE_SYNC, /* a sync point: the return stack empties. `detail` is a sync_kind */
-    NOTE_ISA,  /* `detail` is the instruction set from here on */
-    NOTE_TIME, /* `value` is the clock. `address` is the same without cycle counts, by which threads are told
-                */
+    NOTE_END,   /* of the batch */
+    NOTE_STEP,  /* `detail` is a step_op, with `address` and, for STEP_SKIP, `value` */
+    NOTE_GAP,   /* `detail` is the cause */
+    NOTE_SYNC,  /* a sync point: the return stack empties. `detail` is a sync_kind */
+    NOTE_PLACE, /* execution stands at `address`, unless a branch has just left for it */
+    NOTE_ISA,   /* `detail` is the instruction set from here on */
+    NOTE_TIME,  /* `value` is the clock. `address` is the same without cycle counts, by which threads are told
+                 */
     NOTE_CONTEXT, /* `value` is the thread's id as the trace gives it */
     /* The rest do not steer decoding. */
     NOTE_EXCEPTION,   /* `detail` is an exception_family and `value` its number */
@@ -50,7 +51,7 @@ enum note_kind {
     NOTE_LEVEL,       /* `detail` is the Arm exception level, and `value` whether it is non-secure */
 };
 
-enum sync_kind { SYNC_HERE, SYNC_AT_ADDRESS, SYNC_NOT_TRACING };
+enum sync_kind { SYNC_HERE, SYNC_AT_ADDRESS, SYNC_NOT_TRACING, SYNC_OF_STACK_ONLY };
 enum exception_family {
     EXCEPTION_X86,
     EXCEPTION_X86_VECTOR,

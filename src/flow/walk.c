@@ -587,7 +587,8 @@ static const struct run *finish(struct walk *walk, uint32_t node, uint64_t input
     follow(walk);
     struct run run = {.node = node, .input = input};
     int depth_change = -walk->outer_pops - walk->needs_pop;
-    if (walk->has_gap || walk->push_count > RUN_PUSHES) {
+    bool is_long = walk->path - (walk->graph->runs.paths + walk->graph->runs.path_words) >= LONG_PATH_WORDS;
+    if (walk->has_gap || walk->push_count > RUN_PUSHES || is_long) {
         run.node |= node ? NODE_IRREGULAR : 0;
         for (unsigned i = 0; i < walk->push_count; i++)
             *walk->path++ = path_word(PATH_PUSH, walk->pushes[i]);

@@ -3,7 +3,9 @@
 
 #include "flow/graph.h"
 
-enum { WALKER_STACK_DEPTH = 256 }; /* when it fills, the older half goes; hardware remembers 64 calls at most */
+enum {
+    WALKER_STACK_DEPTH = 256
+}; /* when it fills, the older half goes; hardware remembers 64 calls at most */
 
 struct walker {
     const uint64_t *step; /* the next one */
@@ -74,7 +76,10 @@ static inline bool walker_is_at_note(const struct walker *walker)
 static ALWAYS_INLINE uint64_t walker_input_at(uint32_t node, const uint64_t *step, uint64_t popped)
 {
 #ifdef __x86_64__
-    __asm__("testb %2, %b1; cmovnz %3, %0" : "+r"(popped) : "r"(node), "i"(NODE_READS_STEP), "m"(*step) : "cc");
+    __asm__("testb %2, %b1; cmovnz %3, %0"
+            : "+r"(popped)
+            : "r"(node), "i"(NODE_READS_STEP), "m"(*step)
+            : "cc");
     return popped;
 #else
     uint64_t next = *step;
@@ -91,9 +96,10 @@ static ALWAYS_INLINE const uint64_t *walker_step_after(uint32_t node, const uint
 /* Drops the older half of a stack that is full, or makes one that is overdrawn pop "no call". */
 uint64_t walker_bring_in_bounds(struct walker *walker, uint64_t depth);
 
-/* Returns the new depth. It copies all of `pushes`, and the word after it, whatever the run pushes: that needs
- * no branch. */
-static ALWAYS_INLINE uint64_t walker_apply_to_stack(struct walker *walker, uint64_t depth, const struct run *run)
+/* Returns the new depth. It copies all of `pushes`, and the word after it, whatever the run pushes: that
+ * needs no branch. */
+static ALWAYS_INLINE uint64_t walker_apply_to_stack(struct walker *walker, uint64_t depth,
+                                                    const struct run *run)
 {
     uint64_t after = depth + (uint64_t)run_depth_change(run);
     memcpy(walker->stack + depth, run, offsetof(struct run, input));

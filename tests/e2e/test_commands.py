@@ -70,7 +70,10 @@ class Listings(TestCase):
         _, recording = self.recordings["aarch64"]
         data = bytearray(recording.capture.read_bytes())
         offsets = [int(row[0], 16) for row in records(unspool("packets", recording.capture).stdout)]
-        data[offsets[len(offsets) // 10]] = 0x55 << 1 | 1
+        stray = offsets[len(offsets) // 10]
+        for at in range(stray, stray + 20 * 16, 2):  # or a repeated ID would end the damage soon
+            data[at] &= 0xfe
+        data[stray] = 0x55 << 1 | 1
         (self.folder / "stray.data").write_bytes(data)
         totals, _ = assert_decodes_alike(self.folder / "stray.data")
         self.assertEqual(totals["gaps_by_cause"]["lost-data"], 1)
