@@ -94,7 +94,8 @@ int input_open_path(struct input *input, const struct input_options *options, co
     };
     input->capture = capture_open(path, &reading, error);
     if (!input->capture && strcmp(path, usual_capture) == 0 && access(path, F_OK) != 0)
-        error_set(error, "%s: No such file or directory; name a capture, or make one with 'unspool record'", path);
+        error_set(error, "%s: No such file or directory; name a capture, or make one with 'unspool record'",
+                  path);
     if (!input->capture)
         return STATUS_FAILED;
     VEC_EACH (warning, &input->capture->warnings)

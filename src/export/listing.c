@@ -222,7 +222,10 @@ bool listing_write(struct listing *listing, const struct capture *capture,
                    struct error *error)
 {
     const struct renderer renderer = {
-        .detail = {.time = has_time(listing), .threads = true, .remarks = true, .count_records = count_records},
+        .detail = {.time = has_time(listing),
+                   .threads = true,
+                   .remarks = true,
+                   .count_records = count_records},
         .owner = listing,
         .open = open_lister,
         .render = render,

@@ -1,10 +1,10 @@
 #include "export/stats.h"
 
 #include "base/number.h"
+#include "base/printable.h"
 #include "export/event_text.h"
 #include "export/json.h"
 #include "export/shortfall.h"
-#include "base/printable.h"
 
 static void add_total(struct buffer *text, uint64_t value, const char *what)
 {
@@ -34,7 +34,8 @@ bool stats_write_text(const struct stats *stats, struct output_file *output, str
     add_total(&text, stats->totals.branches, "branches taken");
     add_total(&text, stats->totals.calls, "calls");
     add_total(&text, gaps->total, "gaps");
-    shortfall_describe((struct shortfall){.is_incomplete = stats->capture->is_incomplete}, "\nNote that ", ".\n", &text);
+    shortfall_describe((struct shortfall){.is_incomplete = stats->capture->is_incomplete}, "\nNote that ",
+                       ".\n", &text);
     add_stream_table(stats, &text);
     buffer_add_text(&text, gaps->total ? "\nGaps:\n" : "");
     VEC_EACH (gap, &gaps->kept) {

@@ -1,9 +1,10 @@
 """Bare dumps: formatter frames as buffers and trace ports hold them, wrong options, and random damage."""
+import os
 import random
 import struct
-import unittest
+import subprocess
 
-from harness import IS_SANITIZED, UNSPOOL, TestCase, not_emulated, records, run, stats, unspool
+from harness import UNSPOOL, TestCase, records, stats, unspool
 from invariance import assert_decodes_alike
 from packet_words import Etm3, Etm4, Pt, Ptm
 from perf_data import frames, record
@@ -39,15 +40,15 @@ class Dumps(TestCase):
 
 
 class LongRuns(Dumps):
-    @not_emulated("QEMU needs the address space")
-    @unittest.skipIf(IS_SANITIZED, "sanitizers need the address space")
     def test_a_listing_holds_few_of_them_at_once(self):
         body = (b"\x90" * 50 + b"\xeb\x00") * 200
         arguments = self.arguments("pt", Pt({}).encode(["sync:0x1000", *["TTTTTT"] * 600]))
         (self.folder / "code").write_bytes(body + b"\x0f\x84" + struct.pack("<i", -len(body) - 6))
-        capped = "ulimit -v 1500000 && set -o pipefail && \"$@\" | wc -l"
-        lines = run("bash", "-c", capped, "-", UNSPOOL, "decode", "-j1", "--fields", "ip,dso", *arguments).stdout
-        self.assertGreaterEqual(int(lines), 3600 * (51 * 200 + 1))
+        self.assertEqual(stats(*arguments)["instructions"], 3600 * (51 * 200 + 1))
+        with subprocess.Popen([UNSPOOL, "decode", "--fields", "ip,dso", *arguments], stdout=subprocess.DEVNULL) as lister:
+            _, status, usage = os.wait4(lister.pid, 0)
+        self.assertEqual(status, 0)
+        self.assertLess(usage.ru_maxrss, 300_000)
 
 
 class Frames(Dumps):
