@@ -112,9 +112,10 @@ bool cpu_list_parse(const char *text, cpu_list *cpus, struct error *error)
     if (!mark_cpus(text, marks))
         return FAIL(error, "'%s' is no list of CPUs, such as 0-3,6", text);
     cpus->count = 0;
-    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
-        if ((marks[cpu / 64] & BIT(cpu % 64)) && !VEC_PUSH(cpus, cpu))
-            return FAIL_MEMORY(error);
+    for (size_t word = 0; word < COUNT_OF(marks); word++)
+        for (uint64_t left = marks[word]; left; left &= left - 1)
+            if (!VEC_PUSH(cpus, (int)(64 * word + lowest_bit(left))))
+                return FAIL_MEMORY(error);
     return true;
 }
 

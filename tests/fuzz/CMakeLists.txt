@@ -1,10 +1,10 @@
 # Each fuzz_*.c is a libFuzzer target. A build that is not instrumented for libFuzzer knows them only for the linter.
 
-# Tracing comparisons helps to find magic numbers in files. In loops over trace it only halves the speed, of the
-# tests too.
+# Tracing comparisons helps to find magic numbers in binary files. Elsewhere it only halves the speed, of the tests
+# too.
 if(UNSPOOL_SANITIZE MATCHES fuzzer)
     set(hot_sources ${library_sources})
-    list(FILTER hot_sources EXCLUDE REGEX "/src/(capture|code|pmu|record)/[^/]*$")
+    list(FILTER hot_sources EXCLUDE REGEX "/src/(capture|code)/[^/]*$")
     set_property(SOURCE ${hot_sources} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS
                  -fno-sanitize-coverage=trace-cmp,stack-depth)
 endif()

@@ -43,13 +43,20 @@ static void make_folders(const char *path)
 }
 
 /* A new file, because some file systems write a truncated one to the disk as it is closed. */
-void fuzz_write(const char *path, struct cursor bytes)
+bool fuzz_try_write(const char *path, struct cursor bytes)
 {
     if (unlink(path) != 0)
         make_folders(path);
     int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    REQUIRE(descriptor >= 0 && write_fully(descriptor, bytes.at, cursor_left(&bytes)));
-    close(descriptor);
+    if (descriptor < 0)
+        return false;
+    bool is_written = write_fully(descriptor, bytes.at, cursor_left(&bytes));
+    return close(descriptor) == 0 && is_written;
+}
+
+void fuzz_write(const char *path, struct cursor bytes)
+{
+    REQUIRE(fuzz_try_write(path, bytes));
 }
 
 struct cursor fuzz_part(struct cursor *input)

@@ -12,6 +12,7 @@ _Noreturn void fuzz_fail(const char *file, int line, const char *what);
 
 /* A target runs in an empty folder of its own. This writes a file there, with the folders on its path. */
 void fuzz_write(const char *path, struct cursor bytes);
+bool fuzz_try_write(const char *path, struct cursor bytes);
 
 /* Takes a part that its 16-bit size precedes, or as much of it as there is. */
 struct cursor fuzz_part(struct cursor *input);

@@ -1,0 +1,80 @@
+#include "counts.h"
+
+#include "analysis/annotation.h"
+#include "analysis/costs.h"
+#include "analysis/coverage_mapping.h"
+#include "export/drcov.h"
+#include "export/llvm_profile.h"
+#include "export/range_profiles.h"
+#include "fuzz.h"
+
+enum { MOST_ANNOTATED = 3 };
+
+static bool accept_any(const void *context, const char *path)
+{
+    (void)context, (void)path;
+    return true;
+}
+
+static void use_lines(struct count_set *set, const struct binary_counts *own, struct buffer *out)
+{
+    struct error error;
+    AUTO(lines_close_at) struct lines *lines = lines_open(&set->images.finder, own->binary, &error);
+    if (!lines)
+        return;
+    AUTO(coverage_free) struct coverage coverage = {0};
+    AUTO(source_profile_free) struct source_profile profile = {0};
+    if (coverage_add_image(&coverage, own->image, lines, &set->counts,
+                           (struct source_filter){accept_any, NULL}, &error))
+        REQUIRE(coverage_finish(&coverage));
+    REQUIRE(source_profile_make(&profile, own, lines));
+    llvm_profile_write(&profile, out);
+}
+
+void use_counts_of_image(struct count_set *set, struct image *image)
+{
+    AUTO(buffer_free) struct buffer out = {0};
+    AUTO(binary_counts_free) struct binary_counts by_address = {0};
+    AUTO(binary_counts_free) struct binary_counts by_offset = {0};
+    AUTO(drcov_free) struct drcov drcov = {0};
+    struct error error;
+    REQUIRE(binary_counts_make(&by_address, &set->counts, image, false));
+    REQUIRE(binary_counts_make(&by_offset, &set->counts, image, true));
+    llvm_ranges_write(&by_address, &out);
+    autofdo_write(&by_address, &out);
+    bolt_write(&by_address, &out);
+    bolt_legacy_write(&by_address, &out);
+    simpleperf_bolt_write(&by_address, &out);
+    simpleperf_autofdo_write(&by_offset, &out);
+    drcov_add_image(&drcov, image, &set->counts, &error);
+    use_lines(set, &by_address, &out);
+    REQUIRE(!out.failed);
+}
+
+static void check_costs(const struct counts *counts, enum grouping grouping, struct places *places)
+{
+    struct error error;
+    AUTO(cost_list_free) cost_list costs = {0};
+    uint64_t instructions = 0;
+    if (!costs_from_counts(&costs, counts, grouping, places, &error))
+        return;
+    VEC_EACH (cost, &costs)
+        instructions += cost->self.instructions;
+    REQUIRE(instructions == counts_totals(counts).instructions);
+}
+
+void use_costs(struct count_set *set)
+{
+    AUTO(functions_free) struct functions functions = {0};
+    AUTO(places_free) struct places places = {.functions = &functions};
+    REQUIRE(functions_open(&functions, &set->images));
+    check_costs(&set->counts, BY_FUNCTION, &places);
+    check_costs(&set->counts, BY_LINE, &places);
+    for (uint32_t number = 1; number < functions.all.count && number <= MOST_ANNOTATED; number++) {
+        counted_insns insns = {0};
+        struct image *image = functions_get(&functions, number)->image;
+        if (image && image_binary(image))
+            REQUIRE(annotate_function(&insns, &functions, number, &set->counts));
+        VEC_FREE(&insns);
+    }
+}
