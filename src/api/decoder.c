@@ -44,6 +44,17 @@ ptrdiff_t unspool_decoder_run(struct unspool_decoder *decoder, const void *trace
     return -1;
 }
 
+static void write_edge(const struct edge_counter *counter, uint32_t id, struct unspool_edge *to)
+{
+    const struct edge *edge = &counter->edges.items[id];
+    *to = (struct unspool_edge){.count = edge->count,
+                                .from = edge->from,
+                                .to = edge->to,
+                                .id = id,
+                                .instruction = api_instruction(edge->kind),
+                                .is_taken = edge->is_taken};
+}
+
 size_t unspool_decoder_get_edges(const struct unspool_decoder *decoder, size_t index,
                                  struct unspool_edge *edges, size_t room, size_t size)
 {
@@ -52,15 +63,13 @@ size_t unspool_decoder_get_edges(const struct unspool_decoder *decoder, size_t i
     const struct edge_counter *counter = &decoder->counter;
     size_t count = MIN(room, counter->taken_edges.count - index);
     for (size_t i = 0; i < count; i++) {
-        uint32_t id = counter->taken_edges.items[index + i];
-        const struct edge *edge = &counter->edges.items[id];
-        const struct unspool_edge result = {.count = edge->count,
-                                            .from = edge->from,
-                                            .to = edge->to,
-                                            .id = id,
-                                            .instruction = api_instruction(edge->kind),
-                                            .is_taken = edge->is_taken};
-        api_give((uint8_t *)edges + i * size, size, &result, sizeof result);
+        struct unspool_edge resized;
+        /* Copying a struct just after its fields were stored would stall, so the usual size is written in
+         * place. */
+        write_edge(counter, counter->taken_edges.items[index + i],
+                   size == sizeof resized ? &edges[i] : &resized);
+        if (size != sizeof resized)
+            api_give((uint8_t *)edges + i * size, size, &resized, sizeof resized);
     }
     return count;
 }

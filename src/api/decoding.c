@@ -36,23 +36,6 @@ bool api_take_decode_options(struct decode_request *request, const struct unspoo
     return true;
 }
 
-uint8_t api_instruction(enum insn_kind kind)
-{
-    static const uint8_t kinds[INSN_KIND_COUNT] = {
-        [INSN_JUMP] = UNSPOOL_INSTRUCTION_JUMP,
-        [INSN_CALL] = UNSPOOL_INSTRUCTION_CALL,
-        [INSN_INDIRECT_JUMP] = UNSPOOL_INSTRUCTION_INDIRECT_JUMP,
-        [INSN_INDIRECT_CALL] = UNSPOOL_INSTRUCTION_INDIRECT_CALL,
-        [INSN_RETURN] = UNSPOOL_INSTRUCTION_RETURN,
-        [INSN_FAR_JUMP] = UNSPOOL_INSTRUCTION_FAR_JUMP,
-        [INSN_FAR_CALL] = UNSPOOL_INSTRUCTION_FAR_CALL,
-        [INSN_FAR_RETURN] = UNSPOOL_INSTRUCTION_FAR_RETURN,
-        [INSN_SYSTEM_CALL] = UNSPOOL_INSTRUCTION_SYSTEM_CALL,
-        [INSN_SYSTEM_RETURN] = UNSPOOL_INSTRUCTION_SYSTEM_RETURN,
-    };
-    return kinds[kind];
-}
-
 struct unspool_block api_block(const struct block_count *block)
 {
     static const uint8_t isas[ISA_COUNT] = {

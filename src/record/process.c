@@ -1,6 +1,7 @@
 #include "record/process.h"
 
 #include "pmu/system.h"
+#include "record/maps_path.h"
 
 #include <stdio.h>
 
@@ -101,7 +102,7 @@ static bool parse_code_mapping(char *line, struct process_mapping *mapping)
     mapping->end = *dash ? strtoull(dash + 1, NULL, 16) : 0;
     mapping->offset = strtoull(fields[2], NULL, 16);
     line = line ? line + strspn(line, " ") : NULL;
-    mapping->path = line && *line ? line : "//anon";
+    mapping->path = line && *line ? maps_path_unescape(line) : "//anon";
     return strchr(fields[1], 'x');
 }
 

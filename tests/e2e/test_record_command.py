@@ -74,6 +74,11 @@ class Record(TestCase):
         self.assertEqual(self.emulate(script, "you", status=1).stdout, f"{script} you\n")
         self.assert_decodes()
 
+    def test_a_path_may_have_line_breaks(self):
+        program = shutil.copy(build(self.folder, "x86_64", PROGRAMS / "sort.c"), self.home / "a\nb\nc")
+        self.emulate(program)
+        self.assertIn("compare+0x0", unspool("decode", self.capture, "--show", "ranges", "--fields", "sym").stdout)
+
     def test_a_replaced_file_is_kept(self):
         self.capture.write_text("earlier")
         self.assertIn("wrote perf.data", self.emulate("true").stderr)

@@ -44,6 +44,7 @@ static void cut(struct bench *bench, const struct stream *stream, size_t most)
 {
     static const char psb[] = "\2\202\2\202\2\202\2\202\2\202\2\202\2\202\2\202";
     struct error error = {.message = "out of memory"};
+    check(stream_size(stream) > PSB_SIZE, "the capture has no trace");
     uint8_t *at = malloc(stream_size(stream)), *end = at + stream_size(stream);
     check(at && stream_read(stream, 0, at, stream_size(stream), &error), error.message);
     for (uint8_t *next; (next = memmem(at + PSB_SIZE, (size_t)(end - at) - PSB_SIZE, psb, PSB_SIZE));

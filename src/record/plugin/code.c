@@ -1,6 +1,7 @@
 /* Keeps what the recorder has been told of this process's code, and compares each new block with it. Code
  * that is in no file, or that differs from its file, is sent a page at a time. */
 #include "base/vec.h"
+#include "record/maps_path.h"
 #include "record/plugin/plugin.h"
 
 #include <fcntl.h>
@@ -111,6 +112,7 @@ static bool find_file(uint64_t address, struct code_message *file)
     file->start -= base;
     file->end -= base;
     snprintf(file->data, sizeof file->data, "%.*s", (int)strcspn(line + path_at, "\n"), line + path_at);
+    maps_path_unescape(file->data);
     return true;
 }
 
