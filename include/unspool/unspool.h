@@ -238,13 +238,14 @@ struct unspool_block {
 
 /* A place where the flow is not known. Nothing is listed or counted across it. */
 struct unspool_gap {
-    const char *cause;     /* a word that does not change, such as "overflow" or "no-code" */
-    const char *text;      /* the same for people */
-    const char *remedy;    /* what would close it */
-    uint64_t position;     /* in the file or buffer, of the packet at which it showed */
-    uint64_t suspect_from; /* if `is_damage`: what was decoded from this position on may be wrong */
-    uint64_t address;      /* where execution was, if `has_address` */
-    uint32_t binary;       /* that is mapped there */
+    const char *cause;      /* a word that does not change, such as "overflow" or "no-code" */
+    const char *text;       /* the same for people */
+    const char *remedy;     /* what would close it */
+    uint64_t position;      /* in the file or buffer, of the packet at which it showed */
+    uint64_t suspect_from;  /* if `is_damage`: what was decoded from this position on may be wrong */
+    uint64_t suspect_count; /* in a flow: that is so many of the last instructions of its stream */
+    uint64_t address;       /* where execution was, if `has_address` */
+    uint32_t binary;        /* that is mapped there */
     uint32_t stream;
     bool has_address;
     bool is_damage;

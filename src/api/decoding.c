@@ -64,6 +64,7 @@ bool api_give_gap(const struct unspool_capture *capture, const struct gap *gap, 
                                        .binary = api_binary_index(gap->image ? gap->image->id : 0),
                                        .stream = api_stream_index(capture, gap->stream),
                                        .suspect_from = gap->suspect_from,
+                                       .suspect_count = gap->suspect_records,
                                        .is_damage = gap->is_damage,
                                        .has_address = gap->has_address};
     return api_give(theirs, size, &result, sizeof result);

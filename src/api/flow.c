@@ -7,6 +7,7 @@ enum { MAX_CACHED_EVENTS = 1 << 19 };
 
 struct span {
     uint32_t end, count; /* `end` is from 1, and 0 until the events are made */
+    uint32_t instructions;
 };
 
 struct unspool_flow {
@@ -23,7 +24,7 @@ struct unspool_flow {
     struct unspool_event context; /* the fields that the batch gives */
     struct gap gap;
 
-    const struct graph *graph; /* to which the cache belongs */
+    struct graph *graph; /* to which the cache belongs */
     uint32_t generation;
     VEC(struct span) spans; /* by run */
     VEC(struct unspool_event) cache;
@@ -59,18 +60,20 @@ static struct unspool_event event_of_passage(struct blocks *blocks, const struct
 
 static NEVER_INLINE bool make_events(struct unspool_flow *flow, uint32_t run)
 {
-    struct graph *graph = flow->batch->graph;
+    struct graph *graph = flow->graph;
     struct passage passage;
     if (flow->cache.count > MAX_CACHED_EVENTS) {
         memset(flow->spans.items, 0, flow->spans.count * sizeof *flow->spans.items);
         flow->cache.count = 0;
     }
-    size_t start = flow->cache.count;
-    for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage);)
+    struct span span = {0};
+    for (const uint32_t *path = path_of(graph, run); path_read(graph, &path, &passage); span.count++) {
         if (!VEC_PUSH(&flow->cache, event_of_passage(&graph->blocks, &passage)))
             return false;
-    flow->spans.items[run] =
-        (struct span){(uint32_t)flow->cache.count + 1, (uint32_t)(flow->cache.count - start)};
+        span.instructions += VEC_LAST(&flow->cache)->block.instruction_count;
+    }
+    span.end = (uint32_t)flow->cache.count + 1;
+    flow->spans.items[run] = span;
     return true;
 }
 
@@ -86,7 +89,7 @@ static void begin_run(struct unspool_flow *flow)
     flow->next_event = flow->events_end - span->count;
 }
 
-static bool prepare_cache(struct unspool_flow *flow, const struct graph *graph)
+static bool prepare_cache(struct unspool_flow *flow, struct graph *graph)
 {
     if (graph != flow->graph || graph->generation != flow->generation) {
         flow->graph = graph;
@@ -96,11 +99,25 @@ static bool prepare_cache(struct unspool_flow *flow, const struct graph *graph)
     return VEC_EXTEND_TO(&flow->spans, graph->runs.count);
 }
 
+/* The decoder asks this of a batch before it hands that over. */
+static uint64_t count_instructions(void *consumer, struct graph *graph, const uint32_t *runs, size_t count)
+{
+    struct unspool_flow *flow = consumer;
+    uint64_t instructions = 0;
+    flow->lacks_memory |= count && !prepare_cache(flow, graph);
+    for (size_t i = 0; i < count && !flow->lacks_memory; i++) {
+        const struct span *span = &flow->spans.items[runs[i]];
+        flow->lacks_memory = !span->end && !make_events(flow, runs[i]);
+        instructions += span->instructions;
+    }
+    return instructions;
+}
+
 static void begin_batch(struct unspool_flow *flow)
 {
     const struct flow_batch *batch = flow->batch = flow_reader_next(flow->reader);
     flow->next_run = 0;
-    flow->lacks_memory = batch && batch->count && !prepare_cache(flow, batch->graph);
+    flow->lacks_memory |= batch && batch->count && !prepare_cache(flow, batch->graph);
     flow->has_ended = !batch || flow->lacks_memory;
     if (flow->has_ended)
         return;
@@ -194,8 +211,11 @@ static bool begin(struct unspool_flow *flow, const struct unspool_decode_options
     struct error cause;
     if (!api_take_decode_options(&flow->request, flow->capture, options, error))
         return false;
-    const struct detail detail = {
-        .time = flow->request.flags & UNSPOOL_DECODE_TIME, .threads = true, .remarks = true};
+    const struct detail detail = {.time = flow->request.flags & UNSPOOL_DECODE_TIME,
+                                  .threads = true,
+                                  .remarks = true,
+                                  .count_records = count_instructions,
+                                  .consumer = flow};
     enum flow_order order = flow->request.flags & UNSPOOL_DECODE_MERGED ? FLOW_BY_TIME : FLOW_BY_STREAM;
     flow->reader =
         flow_reader_open(flow->capture->inner, &flow->request.options, detail, order, &flow->gaps, &cause);

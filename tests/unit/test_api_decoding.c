@@ -201,6 +201,28 @@ TEST(all_three_report_a_gap)
     visits_free(visits);
 }
 
+TEST(damage_makes_suspect_what_came_since_the_sync_point)
+{
+    enum { SYNC_SIZE = 27, VISIT_SIZE = 8, SECOND_SYNC_AT = SYNC_SIZE + 500 * VISIT_SIZE };
+    struct visits *visits = visits_make(6, 1200), *sound = visits_make(6, 500);
+    memcpy(visits->trace.bytes + SECOND_SYNC_AT + SYNC_SIZE + 100 * VISIT_SIZE, "\x02\xff", 2);
+    struct unspool_capture *capture = sites_open(visits);
+    struct unspool_flow *flow = unspool_flow_open(capture, NULL, NULL);
+    struct unspool_event event;
+    struct unspool_gap gap;
+    uint64_t instructions = 0;
+    while (unspool_flow_read(flow, &event, 1, sizeof event, NULL) > 0 && event.kind != UNSPOOL_EVENT_GAP)
+        instructions += event.block.instruction_count;
+    assert_true(unspool_flow_get_gap(flow, &gap, sizeof gap) && gap.is_damage);
+    assert_in_range(gap.suspect_from, SECOND_SYNC_AT, SECOND_SYNC_AT + SYNC_SIZE);
+    assert_int_equal(gap.position, SECOND_SYNC_AT + SYNC_SIZE + 100 * VISIT_SIZE);
+    assert_int_equal(instructions - gap.suspect_count, sound->instructions);
+    unspool_flow_close(flow);
+    unspool_capture_close(capture);
+    visits_free(visits);
+    visits_free(sound);
+}
+
 struct job {
     struct unspool_capture *traced, *own_code;
     const struct visits *visits;
@@ -263,6 +285,7 @@ int main(void)
         cmocka_unit_test(each_trace_has_only_its_own_edges),
         cmocka_unit_test(edges_keep_their_ids_when_the_graph_is_emptied),
         cmocka_unit_test(all_three_report_a_gap),
+        cmocka_unit_test(damage_makes_suspect_what_came_since_the_sync_point),
         cmocka_unit_test(threads_share_a_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
