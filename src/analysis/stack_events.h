@@ -10,6 +10,7 @@ enum stack_event_kind {
     STACK_PLACE,     /* the top frame is at the source line `value`; only if lines are followed */
     STACK_DOUBT,     /* `value` says whether, from here on, the stack is one of several that fit the trace */
     STACK_MARK,      /* a gap or a remark: the batch's next mark */
+    STACK_SYNC,      /* damage that shows later makes the thread suspect from here; only with marks */
     STACK_UNDECIDED, /* never reaches an observer */
 };
 

@@ -139,11 +139,20 @@ static void reading_free(struct reading *reading)
     VEC_FREE(&reading->pass.scratch);
 }
 
+static uint64_t count_runs(void *consumer, struct graph *graph, const uint32_t *runs, size_t count)
+{
+    (void)consumer, (void)graph, (void)runs;
+    return count;
+}
+
 static bool read_trace(struct stacks *stacks, const struct stack_observer *observer, struct error *error)
 {
     struct decode_options options = *stacks->options;
     options.selection.from = options.selection.until = 0;
-    const struct detail detail = {.time = observer && observer->wants_time, .threads = true, .remarks = true};
+    const struct detail detail = {.time = observer && observer->wants_time,
+                                  .threads = true,
+                                  .remarks = true,
+                                  .count_records = count_runs};
     AUTO(reading_free)
     struct reading reading = {stacks, .pass = {&stacks->lessons, observer, .error = error}};
     gap_log_free(&stacks->gaps);

@@ -176,7 +176,8 @@ static bool make_moves(struct thread_stack *thread, const struct move_cache *cac
 
 /* First picks out, with no branch to mispredict, the runs that have moves or do not join. Goes on from
  * run `*done`, and stops early if the runs are unusually long. */
-static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch, size_t *done)
+static bool follow_runs(struct thread_stack *thread, const struct flow_batch *batch, size_t *done,
+                        size_t until)
 {
     struct move_book *book = &thread->pass->lessons->book;
     struct move_cache *cache = move_book_cache(book, batch->graph);
@@ -186,7 +187,7 @@ static bool follow_runs(struct thread_stack *thread, const struct flow_batch *ba
     struct busy_run busy[FLOW_BATCH_RUNS], *end = busy;
     uint64_t instructions = thread->instructions, expected = thread->expected;
     size_t move_count = 0, i = *done;
-    for (; i < batch->count && move_count < USUAL_MOVES; i++) {
+    for (; i < until && move_count < USUAL_MOVES; i++) {
         const struct run_moves *run = &runs[batch->runs[i]];
         if (UNLIKELY(!run->first) && !move_book_add_run(book, cache, batch->graph, batch->runs[i]))
             return false;
@@ -290,15 +291,34 @@ static bool pass_on(struct thread_stack *thread, const struct stream *stream, ui
     return deliver(thread, USUAL_BATCH);
 }
 
-bool thread_stack_follow(struct thread_stack *thread, const struct flow_batch *batch)
+static bool follow_part(struct thread_stack *thread, const struct flow_batch *batch, size_t done,
+                        size_t until)
 {
-    if (batch->count)
-        catch_up(thread, batch->context.time);
-    for (size_t done = 0; done < batch->count && !thread->failed;) {
-        thread->failed |= !follow_runs(thread, batch, &done);
-        if (done < batch->count && !pass_on(thread, batch->stream, 0))
+    while (done < until && !thread->failed) {
+        thread->failed |= !follow_runs(thread, batch, &done, until);
+        if (done < until && !pass_on(thread, batch->stream, 0))
             return false;
     }
+    return true;
+}
+
+bool thread_stack_follow(struct thread_stack *thread, const struct flow_batch *batch)
+{
+    const struct stack_observer *observer = thread->pass->observer;
+    bool marks_sync = observer && observer->wants_marks && batch->count && batch->records_since_sync &&
+                      (batch->last_sync != thread->last_sync || batch->stream != thread->stream);
+    size_t before_sync = marks_sync ? batch->count - MIN(batch->count, batch->records_since_sync) : 0;
+    if (batch->count)
+        catch_up(thread, batch->context.time);
+    if (!follow_part(thread, batch, 0, before_sync))
+        return false;
+    if (marks_sync) {
+        thread_add_event(thread, thread_now(thread), STACK_SYNC, 0, false);
+        thread->stream = batch->stream;
+        thread->last_sync = batch->last_sync;
+    }
+    if (!follow_part(thread, batch, before_sync, batch->count))
+        return false;
     if (batch->event.kind == FLOW_GAP || batch->event.kind == FLOW_REMARK)
         take_event(thread, &batch->event);
     return pass_on(thread, batch->stream, batch->event.kind == FLOW_TIME ? batch->after->time : 0);

@@ -27,6 +27,8 @@ struct thread_stack {
     struct hypotheses beneath;
     uint32_t shown_depth; /* of what is beneath, as the decided events have it */
     uint64_t greatest_depth;
+    const struct stream *stream; /* in which it last ran, */
+    uint64_t last_sync;          /* and after which sync point */
     bool is_in_doubt;
     bool failed;
 

@@ -149,7 +149,9 @@ static bool add_given_file(struct finder *finder, const char *given, struct erro
 {
     const char *at = access(given, F_OK) == 0 ? NULL : strrchr(given, '@');
     AUTO_FREE char *path = strndup(given, at ? (size_t)(at - given) : strlen(given));
-    return path ? finder_add_tree(finder, path, error) : FAIL_MEMORY(error);
+    if (!path)
+        return FAIL_MEMORY(error);
+    return access(path, F_OK) == 0 ? finder_add_tree(finder, path, error) : FAIL_ERRNO(error, "%s", path);
 }
 
 /* The binaries of counts files and branch lists may be among any files that the options name. */
@@ -235,6 +237,7 @@ int merged_input_finish(const struct merged_input *input)
 
 const char *merged_input_emptiness(const struct merged_input *input)
 {
-    return input->set.gaps.total || input->has_selection ? input_emptiness(&input->set.gaps, input->has_selection)
-                                                         : "the capture has no trace of any instruction";
+    return input->set.gaps.total || input->has_selection
+               ? input_emptiness(&input->set.gaps, input->has_selection)
+               : "the capture has no trace of any instruction";
 }

@@ -39,6 +39,9 @@ struct flow_batch {
     struct flow_context context; /* of the runs */
     const struct flow_context *after; /* after the event */
     struct flow_event event;
+    /* Where the last sync point is in the stream, and the records from there to the batch's end, if the
+     * consumer counts them. */
+    uint64_t last_sync, records_since_sync;
     size_t count;
     uint32_t runs[FLOW_BATCH_RUNS];
 };

@@ -99,6 +99,8 @@ void decoder_update_stretch(struct decoder *decoder, struct flow_batch *batch)
         decoder->stretch.records +=
             detail->count_records(detail->consumer, batch->graph, batch->runs + known, batch->count - known);
     decoder->runs_in_stretch = batch->count;
+    batch->last_sync = decoder->stretch.start;
+    batch->records_since_sync = decoder->stretch.records;
     if (batch->event.kind == FLOW_GAP && batch->event.gap.is_damage)
         batch->event.gap.suspect_records = decoder->stretch.records;
 }

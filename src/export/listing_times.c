@@ -103,15 +103,14 @@ bool render_with_times(const struct capture *capture, const struct decode_option
                        struct gap_log *gaps, struct error *error)
 {
     AUTO(stamper_free) struct stamper stamper = {0};
-    AUTO(flow_reader_close_at)
-    struct flow_reader *reader = flow_reader_open(capture, options, renderer->detail,
-                                                  is_merged ? FLOW_BY_TIME : FLOW_BY_STREAM, gaps, error);
-    if (!reader)
-        return false;
-    void *state = renderer->open(renderer->owner);
+    struct detail detail = renderer->detail;
+    void *state = detail.consumer = renderer->open(renderer->owner);
     if (!state)
         return FAIL_MEMORY(error);
-    bool ok = true;
+    AUTO(flow_reader_close_at)
+    struct flow_reader *reader =
+        flow_reader_open(capture, options, detail, is_merged ? FLOW_BY_TIME : FLOW_BY_STREAM, gaps, error);
+    bool ok = reader;
     for (const struct flow_batch *batch; ok && (batch = flow_reader_next(reader));)
         ok = (take(&stamper, renderer, state, batch) || FAIL_MEMORY(error)) &&
              output_file_drain_if_full(output, &stamper.out, error);

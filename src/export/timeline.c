@@ -32,13 +32,16 @@ struct slice {
     bool has_start;
 };
 
-/* A thread's tracks have levels: 0 is for its stretches of doubt, and its stack begins at 1. */
+/* A thread's tracks have levels. */
+enum { LEVEL_OF_SUSPICION, LEVEL_OF_DOUBT, FIRST_STACK_LEVEL };
+
 struct drawn_thread {
     VEC(struct slice) slices;
     size_t begun_count;   /* a slice is begun only once it is known to last long enough */
     VEC(uint32_t) tracks; /* by level: places in the list of tracks, from 1 */
     uint64_t pid;
-    bool shows_doubt;
+    uint64_t last_sync; /* its time, or that of a later gap */
+    bool shows_doubt, has_begun;
 };
 
 struct track {
@@ -69,7 +72,7 @@ static uint32_t add_track(struct painter *painter, const struct thread_identity 
 {
     struct drawn_thread *thread = &painter->threads.items[identity->number];
     uint64_t made_up = FIRST_MADE_UP_ID + painter->tracks.count, tid = (uint64_t)identity->tid;
-    if (level != 1 || identity->tid <= 0 || map_get(&painter->used_tids, tid))
+    if (level != FIRST_STACK_LEVEL || identity->tid <= 0 || map_get(&painter->used_tids, tid))
         tid = made_up;
     if (!thread->pid)
         thread->pid = identity->pid > 0 ? (uint64_t)identity->pid : FIRST_MADE_UP_ID - 1;
@@ -111,19 +114,22 @@ static NEVER_INLINE void define_function(struct painter *painter, uint32_t numbe
         (struct function_slot){number + 1, FIRST_BINARY_SLOT + index};
 }
 
+#define NO_DEPTH (SIZE_MAX / 2)
+
 /* The thread of one batch, and the track that it last drew on. */
 struct pen {
     struct painter *painter;
     const struct thread_identity *identity;
     struct drawn_thread *thread;
-    size_t first_depth; /* of that track; SIZE_MAX / 2 if there is none */
+    size_t first_depth; /* of that track, or NO_DEPTH */
     unsigned slot;
 };
 
 static ALWAYS_INLINE unsigned slot_at_depth(struct pen *pen, size_t depth)
 {
     if (UNLIKELY(depth - pen->first_depth >= TRACK_DEPTH)) {
-        pen->slot = slot_of_track(pen->painter, pen->identity, (uint32_t)(1 + depth / TRACK_DEPTH));
+        pen->slot =
+            slot_of_track(pen->painter, pen->identity, (uint32_t)(FIRST_STACK_LEVEL + depth / TRACK_DEPTH));
         pen->first_depth = depth - depth % TRACK_DEPTH;
     }
     return pen->slot;
@@ -189,6 +195,17 @@ static struct fxt_event mark_event(struct painter *painter, enum fxt_event_type 
     return (struct fxt_event){type, track, SLOT_MARK_CATEGORY, SLOT_MARK_NAME, time};
 }
 
+static void show_suspicion(struct pen *pen, uint64_t until)
+{
+    struct painter *painter = pen->painter;
+    unsigned track = slot_of_track(painter, pen->identity, LEVEL_OF_SUSPICION);
+    fxt_add_event(&painter->out,
+                  mark_event(painter, FXT_BEGIN, track, "suspect", MIN(pen->thread->last_sync, until)));
+    fxt_add_event(&painter->out, mark_event(painter, FXT_END, track, "suspect", until));
+    pen->thread->last_sync = until;
+    pen->first_depth = NO_DEPTH;
+}
+
 static void add_mark(struct pen *pen, const struct flow_event *mark, uint64_t time)
 {
     struct painter *painter = pen->painter;
@@ -216,6 +233,8 @@ static void add_mark(struct pen *pen, const struct flow_event *mark, uint64_t ti
         fxt_add_noted_event(&painter->out, event, "cause", text);
     else
         fxt_add_event(&painter->out, event);
+    if (is_gap && mark->gap.is_damage && mark->gap.suspect_records)
+        show_suspicion(pen, time);
 }
 
 static void show_doubt(struct pen *pen, const struct stack_event *event)
@@ -224,10 +243,10 @@ static void show_doubt(struct pen *pen, const struct stack_event *event)
     if (event->value ? !has_room_for_mark(painter, MARK_DOUBT) : !pen->thread->shows_doubt)
         return;
     pen->thread->shows_doubt = event->value;
-    pen->first_depth = SIZE_MAX / 2;
-    fxt_add_event(&painter->out,
-                  mark_event(painter, event->value ? FXT_BEGIN : FXT_END,
-                             slot_of_track(painter, pen->identity, 0), "ambiguous stack", event->time));
+    pen->first_depth = NO_DEPTH;
+    fxt_add_event(&painter->out, mark_event(painter, event->value ? FXT_BEGIN : FXT_END,
+                                            slot_of_track(painter, pen->identity, LEVEL_OF_DOUBT),
+                                            "ambiguous stack", event->time));
 }
 
 /* The common case, in a loop that keeps its state in registers: whole calls of known functions, of which none
@@ -288,10 +307,13 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
     if (!VEC_EXTEND_TO(&painter->threads, batch->thread->number + 1))
         return FAIL_MEMORY(error);
     struct drawn_thread *thread = &painter->threads.items[batch->thread->number];
-    struct pen pen = {painter, batch->thread, thread, SIZE_MAX / 2, 0};
+    struct pen pen = {painter, batch->thread, thread, NO_DEPTH, 0};
     const struct flow_event *mark = batch->marks;
     if (!VEC_RESERVE(&thread->slices, batch->count + 1))
         return FAIL_MEMORY(error);
+    if (!thread->has_begun && batch->count)
+        thread->last_sync = batch->events->time; /* a window may open after the sync point */
+    thread->has_begun |= batch->count > 0;
     const struct stack_event *end = batch->events + batch->count;
     for (const struct stack_event *event = batch->events; event < end; event++) {
         if (!painter->timeline->min_duration && (event = draw_plain_calls(&pen, event, end)) == end)
@@ -304,6 +326,8 @@ static bool take(void *state, const struct stack_batch *batch, struct error *err
             show_doubt(&pen, event);
         else if (event->kind == STACK_MARK)
             add_mark(&pen, mark++, event->time);
+        else if (event->kind == STACK_SYNC)
+            thread->last_sync = event->time;
     }
     return output_file_drain_if_full(painter->output, &painter->out, error);
 }
@@ -321,7 +345,8 @@ static void describe_process(const struct painter *painter, const struct thread_
         buffer_printf(name, " (no calls under %s)", number_as_duration(painter->timeline->min_duration).text);
     if (caveat)
         buffer_printf(name, " (%s)", caveat);
-    shortfall_describe((struct shortfall){stacks->gaps.total, stacks->capture->is_incomplete}, " (", ")", name);
+    shortfall_describe((struct shortfall){stacks->gaps.total, stacks->capture->is_incomplete}, " (", ")",
+                       name);
 }
 
 static void name_tracks(struct painter *painter)
@@ -340,10 +365,10 @@ static void name_tracks(struct painter *painter)
             buffer_add_text(name, thread->name);
         else
             thread_describe(thread, name);
-        if (track->level == 0)
-            buffer_add_text(name, ", ambiguous");
-        else if (track->level > 1)
-            buffer_printf(name, ", from depth %u", (track->level - 1) * TRACK_DEPTH);
+        if (track->level < FIRST_STACK_LEVEL)
+            buffer_add_text(name, track->level == LEVEL_OF_DOUBT ? ", ambiguous" : ", suspect");
+        else if (track->level > FIRST_STACK_LEVEL)
+            buffer_printf(name, ", from depth %u", (track->level - FIRST_STACK_LEVEL) * TRACK_DEPTH);
         fxt_name_thread(&painter->out, track->pid, track->tid, buffer_text(name));
     }
     map_free(&named_processes);

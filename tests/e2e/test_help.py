@@ -66,6 +66,9 @@ class Help(WithProgramOnPath):
     def test_a_missing_capture_gets_a_hint(self):
         self.assertIn("make one with 'unspool record'", unspool("report", cwd=self.folder / "bin", status=1).stderr)
 
+    def test_a_missing_file_of_code_is_named(self):
+        self.assertIn("absent.elf: No such file", unspool("report", "--image", "absent.elf@0x1000", status=1).stderr)
+
     def test_the_manual_pages_say_what_the_help_says(self):
         unspool("--manual-pages", self.folder)
         for name, text in [*self.helps.items(), (None, unspool("--help").stdout)]:

@@ -82,6 +82,14 @@ class Rules(TestCase):
         self.assertEqual([(mark.name, mark.start) for mark in track.marks], [("gap", 2)])
         self.assertIn("overflow", track.marks[0].note)
 
+    def test_what_damage_makes_suspect_is_a_slice(self):
+        code = """Main: call F; m: jmp Main
+                  F: nop; ret"""
+        stack, suspect = self.timeline(code, "sync:Main T T T sync:m tip:m tip:m x02ff sync:Main T end:m")
+        self.assertEqual(suspect.name, "raw, suspect")
+        self.assertEqual([(item.start, item.end) for item in suspect.slices], [(11, stack.marks[0].start)])
+        self.assertEqual(stack.marks[0].start, 19)
+
     def test_exceptions_and_ptwrite_are_marked(self):
         track, = self.timeline("""Main: ptwrite rax; m: nop; e: hlt
                                   Irq: iretq""", "sync:Main ptw:0x2a fup:m tip:Irq tip:m end:e")
