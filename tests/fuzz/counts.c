@@ -71,7 +71,7 @@ void use_costs(struct count_set *set)
     check_costs(&set->counts, BY_FUNCTION, &places);
     check_costs(&set->counts, BY_LINE, &places);
     for (uint32_t number = 1; number < functions.all.count && number <= MOST_ANNOTATED; number++) {
-        counted_insns insns = {0};
+        insn_counts insns = {0};
         struct image *image = functions_get(&functions, number)->image;
         if (image && image_binary(image))
             REQUIRE(annotate_function(&insns, &functions, number, &set->counts));

@@ -2,7 +2,7 @@
  * tables. Form feeds part the input's records. The first is the user's text; each other one is a file's path,
  * a newline and its content. No event is opened. */
 #include "base/file.h"
-#include "export/event_list.h"
+#include "export/pmu_lists.h"
 #include "fuzz.h"
 #include "pmu/encoding.h"
 #include "record/filter.h"
