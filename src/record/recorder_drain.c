@@ -94,9 +94,14 @@ static void drain_records(struct recorder *recorder, struct tap *tap)
     }
 }
 
+/* The code may have been mapped on another CPU. Those records go first, in case the file ends in this trace.
+ */
 static struct ring_span save_trace(struct recorder *recorder, struct tap *tap)
 {
     struct ring_span span = ring_peek_trace(&tap->ring);
+    VEC_EACH (other, &recorder->taps.all)
+        if (span.size && other != tap)
+            drain_records(recorder, other);
     if (span.size)
         perf_writer_add_trace(recorder->writer,
                               &(struct perf_trace){.ring = (uint32_t)(tap - recorder->taps.all.items),

@@ -267,8 +267,9 @@ class Recording:
             self.assertRegex(self.output(folder), words)
         self.assertTrue(PerfData(folder / "example.data").is_finished and not (folder / "refused.data").exists())
 
+    # The program is mapped on one CPU, and its trace fills the disk on the other.
     @after("""mkdir small; mount -t tmpfs -o size=48k none small
-              inside path=small/perf.data open start 'run=workload cpu=0 flood=100' stop finish emit=a
+              inside path=small/perf.data open start 'run=taskset 2 workload cpu=0 flood=100' stop finish emit=a
               cp small/perf.data .; umount small""")
     def test_the_library_reports_a_full_disk_and_keeps_what_fitted(self, folder):
         self.assertRegex(self.output(folder), "(?s)stop: error 4, errno 28: .*finish: error 4, errno 28: .*a is not")
