@@ -1,6 +1,7 @@
 #include "analysis/branch_list.h"
 
 #include "analysis/atom_walk.h"
+#include "base/number.h"
 #include "base/protobuf.h"
 
 #include <zstd.h>
@@ -16,6 +17,9 @@ enum { START_ADDRESS = 1, START_STRING = 2 };
 enum { STRING_BITS = 1, STRING_LENGTH = 2, STRING_COUNT = 3 };
 enum { KERNEL_START = 1 };
 
+/* A list may unpack to this much, and so many times its size. */
+enum { FREE_UNPACKED_SIZE = 32 << 20, UNPACKED_RATIO = 100 };
+
 /* No block of a list can then be counted so often that a sum overflows. */
 #define MAX_ATOMS BIT(56)
 
@@ -29,6 +33,7 @@ struct listed_binary {
 struct branch_list {
     VEC(struct listed_binary) binaries;
     VEC(struct buffer) unpacked; /* the strings point into these */
+    uint64_t unpacked_room;
     unsigned __int128 atoms;
     struct error *error;
 };
@@ -88,6 +93,7 @@ static bool read_start(struct branch_list *list, struct cursor message, struct l
             return FAIL_MEMORY(list->error);
         if (!read_string(list, field.bytes, VEC_LAST(&binary->strings)))
             return false;
+        binary->strings.count -= !VEC_LAST(&binary->strings)->length;
     }
     for (size_t i = first; i < binary->strings.count; i++)
         binary->strings.items[i].address = address;
@@ -129,6 +135,8 @@ static bool read_binary_field(struct branch_list *list, struct protobuf_field fi
 
 static bool read_binary(struct branch_list *list, struct cursor message)
 {
+    if (list->binaries.count == MAX_IMAGES)
+        return FAIL(list->error, "the branch list names over %s binaries", number_grouped(MAX_IMAGES).text);
     if (!VEC_PUSH(&list->binaries, (struct listed_binary){0}))
         return FAIL_MEMORY(list->error);
     for (struct protobuf_field field; protobuf_next(&message, &field);)
@@ -150,14 +158,14 @@ static bool read_message(struct branch_list *list, struct cursor message)
 
 static bool unpack(struct branch_list *list, struct cursor *message)
 {
-    enum { STEP = 1 << 17, MAX_MESSAGE = INT32_MAX };
+    enum { STEP = 1 << 17 };
     ZSTD_DStream *stream = VEC_PUSH(&list->unpacked, (struct buffer){0}) ? ZSTD_createDStream() : NULL;
     if (!stream)
         return FAIL_MEMORY(list->error);
     struct buffer *bytes = VEC_LAST(&list->unpacked);
     ZSTD_inBuffer in = {message->at, cursor_left(message), 0};
     size_t left = 1;
-    for (bool more = true; more && bytes->size < MAX_MESSAGE && buffer_room(bytes, STEP);) {
+    for (bool more = true; more && bytes->size <= list->unpacked_room && buffer_room(bytes, STEP);) {
         ZSTD_outBuffer out = {bytes->bytes + bytes->size, STEP, 0};
         left = ZSTD_decompressStream(stream, &out, &in);
         bytes->size += out.pos;
@@ -166,6 +174,10 @@ static bool unpack(struct branch_list *list, struct cursor *message)
     ZSTD_freeDStream(stream);
     if (bytes->failed)
         return FAIL_MEMORY(list->error);
+    if (bytes->size > list->unpacked_room)
+        return FAIL(list->error, "the branch list unpacks to over %d times its size, which no real one does",
+                    UNPACKED_RATIO);
+    list->unpacked_room -= bytes->size;
     *message = cursor_over(bytes->bytes, bytes->size);
     return expect(list, left == 0);
 }
@@ -214,7 +226,9 @@ static bool walk_binary(struct listed_binary *listed, struct image *image, struc
 
 bool branch_list_read(struct count_set *set, const uint8_t *bytes, size_t size, struct error *error)
 {
-    AUTO(branch_list_free) struct branch_list list = {.error = error};
+    AUTO(branch_list_free)
+    struct branch_list list = {.unpacked_room = FREE_UNPACKED_SIZE + UNPACKED_RATIO * (uint64_t)size,
+                               .error = error};
     AUTO(tally_free) struct tally tally = {0};
     if (!(is_framed(bytes, size) ? read_frames : read_message)(&list, cursor_over(bytes, size)))
         return false;

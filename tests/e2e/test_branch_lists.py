@@ -82,6 +82,12 @@ class BranchLists(TestCase):
         self.assertIn("version 2", self.profile(MAGIC + b"\2\0\0\0\0", status=1).stderr)
         self.assertIn("samples", self.profile(field(1, MAGIC) + field(3, field(1, b"")), status=1).stderr)
 
+    def test_absurd_lists_are_refused(self):
+        run_of_zeros = struct.pack("<I", 1 << 17 << 3 | 2)[:3] + b"\0"
+        bomb = b"\x28\xb5\x2f\xfd\x00\x38" + run_of_zeros * 30_000
+        self.assertIn("times its size", self.profile(framed(bomb).replace(b"\1\0\0\0\0", b"\1\0\0\0\1", 1), status=1).stderr)
+        self.assertIn("binaries", self.profile(framed(field(2, field(1, b"a")) * 70_000), status=1).stderr)
+
     @needs_shared
     def test_a_list_from_a_device_names_its_missing_kernel(self):
         said = self.profile((CORPUS / "simpleperf/old-format.branch-list").read_bytes(), status=1).stderr
