@@ -40,7 +40,10 @@ static uint32_t find_child(struct grower *grower, uint32_t parent, enum call_nod
     }
     uint64_t *child = map_at(&grower->children, key_of_child(parent, kind, number));
     if (child && !*child &&
-        VEC_PUSH(&tree->nodes, (struct call_node){.parent = parent, .number = number, .depth = tree->nodes.items[parent].depth + 1, .kind = kind}))
+        VEC_PUSH(&tree->nodes, (struct call_node){.parent = parent,
+                                                  .number = number,
+                                                  .depth = tree->nodes.items[parent].depth + 1,
+                                                  .kind = kind}))
         *child = tree->nodes.count - 1;
     grower->failed |= !child || !*child;
     return grower->failed ? 0 : (uint32_t)*child;
@@ -146,7 +149,8 @@ static int lightest_first(const void *left, const void *right)
     return a->weight != b->weight ? COMPARE(a->weight, b->weight) : COMPARE(b->node, a->node);
 }
 
-bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, uint32_t levels, call_visits *visits)
+bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, uint32_t levels,
+                    call_visits *visits)
 {
     VEC(struct sibling) siblings = {0};
     call_visits waiting = {0};
@@ -154,7 +158,8 @@ bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, 
     for (size_t i = 1; ok && i < tree->nodes.count; i++) {
         const struct call_node *node = &tree->nodes.items[i];
         uint64_t weight = weight_of(node->cost.total, by_time);
-        if (weight >= least && node->depth <= levels && (weight || node->cost.total.instructions || node->cost.calls))
+        if (weight >= least && node->depth <= levels &&
+            (weight || node->cost.total.instructions || node->cost.calls))
             ok = VEC_PUSH(&siblings, (struct sibling){node->parent, weight, i});
     }
     sort_by_leading_key(siblings.items, siblings.count, sizeof *siblings.items, lightest_first);

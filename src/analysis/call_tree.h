@@ -42,6 +42,7 @@ static inline void call_visits_free(call_visits *visits)
 
 /* Lists the nodes of so many levels below the root whose total is at least `least`, depth first and the
  * heaviest first. False if memory ran out. */
-bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, uint32_t levels, call_visits *visits);
+bool call_tree_list(const struct call_tree *tree, bool by_time, uint64_t least, uint32_t levels,
+                    call_visits *visits);
 
 void call_node_describe(const struct call_node *node, const struct stacks *stacks, struct buffer *text);

@@ -89,7 +89,8 @@ void hypotheses_decide(struct hypotheses *set, struct ruling *ruling)
     ruling_begin(ruling);
     for (uint32_t i = 0; i < set->all.count; i++)
         ruling_apply(ruling, set->all.items[i].state, i);
-    if (move_has_site(ruling->move) && ruling->has_leapt && ruling->fit <= FIT_AS_LEAP && !set->has_dropped_some)
+    if (move_has_site(ruling->move) && ruling->has_leapt && ruling->fit <= FIT_AS_LEAP &&
+        !set->has_dropped_some)
         lessons_learn_leap(ruling->lessons, ruling->move);
     update_sureness(set, ruling);
 

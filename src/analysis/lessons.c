@@ -35,7 +35,8 @@ void lessons_learn_caller(struct lessons *lessons, uint64_t name, const struct m
     uint32_t depth = inner ? lessons->callers.items[inner - 1].depth + 1 : 1;
     if (depth > MAX_DEPTH / 2)
         return;
-    if (outermost && VEC_PUSH(&lessons->callers, (struct revealed_caller){move->address, move->function, inner, depth}))
+    if (outermost &&
+        VEC_PUSH(&lessons->callers, (struct revealed_caller){move->address, move->function, inner, depth}))
         *outermost = lessons->callers.count;
     else
         lessons->failed = true;

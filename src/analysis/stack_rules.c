@@ -365,8 +365,9 @@ void ruling_begin(struct ruling *ruling)
 void ruling_apply(struct ruling *ruling, struct stack_state state, uint32_t origin)
 {
     const struct move *move = ruling->move;
-    struct subject subject = {ruling, state, origin,
-                              move_has_site(move) && ruling->lessons->book.habits.items[move->site] == SITE_LEAPS, 0};
+    struct subject subject = {
+        ruling, state, origin,
+        move_has_site(move) && ruling->lessons->book.habits.items[move->site] == SITE_LEAPS, 0};
     switch (move->kind) {
     case MOVE_RETURN: do_return(&subject); break;
     case MOVE_JUMP: replace_top(&subject, FIT_EXACT, state.stack, 0); break;

@@ -7,9 +7,9 @@
  * name, else in one that waits for a return there, else in one of that function. There may be several. */
 #pragma once
 
+#include "analysis/depth_budget.h"
 #include "analysis/landing_region.h"
 #include "analysis/lessons.h"
-#include "analysis/depth_budget.h"
 
 /* A system call that is restarted goes on at its own instruction. */
 enum { RESTART_DISTANCE = 4 };

@@ -15,9 +15,9 @@ struct stacks {
     /* Of the last reading. */
     VEC(struct thread_identity) threads;
     struct gap_log gaps;
-    uint64_t guesses; /* stretches in which a stack was one of several that fit */
+    uint64_t guesses;   /* stretches in which a stack was one of several that fit */
     uint64_t abandoned; /* stacks that were too deep to follow */
-    bool has_time;    /* otherwise, times count each thread's instructions */
+    bool has_time;      /* otherwise, times count each thread's instructions */
 };
 
 /* It must not move afterwards. A zeroed one can be closed. */

@@ -23,7 +23,8 @@ bool output_file_is_standard(const struct output_file *file);
 bool output_file_drain(struct output_file *file, struct buffer *buffer, struct error *error);
 
 /* The same once the buffer is worth a write. */
-static inline bool output_file_drain_if_full(struct output_file *file, struct buffer *buffer, struct error *error)
+static inline bool output_file_drain_if_full(struct output_file *file, struct buffer *buffer,
+                                             struct error *error)
 {
     enum { WRITE_SIZE = 1 << 17 };
     return buffer->size < WRITE_SIZE || output_file_drain(file, buffer, error);

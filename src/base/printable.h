@@ -1,6 +1,6 @@
 /* Names from a capture or a binary, made safe to show. Whatever could steer a terminal, end a line or reorder
- * the text around it is written as \xNN: control codes, bytes that are not UTF-8, and Unicode's separators and
- * marks of direction. Letters of any script stay as they are. */
+ * the text around it is written as \xNN: control codes, bytes that are not UTF-8, and Unicode's separators
+ * and marks of direction. Letters of any script stay as they are. */
 #pragma once
 
 #include "base/buffer.h"

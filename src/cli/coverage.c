@@ -1,10 +1,10 @@
 #include "analysis/coverage_mapping.h"
 #include "base/number.h"
 #include "cli/chosen_binary.h"
+#include "cli/output.h"
 #include "export/coverage_summary.h"
 #include "export/drcov.h"
 #include "export/lcov.h"
-#include "cli/output.h"
 
 #include <fnmatch.h>
 #include <unistd.h>
@@ -182,7 +182,8 @@ static int run(const struct invocation *call, struct error *error)
     AUTO(job_close) struct job job = {.options = options};
     if (format == FORMAT_DRCOV && (options->includes.count || options->excludes.count))
         return FAIL_USAGE(error, "drcov knows no source files to include or exclude; --dso chooses binaries");
-    int status = output_open(&job.output, options->output, format == FORMAT_DRCOV ? "drcov" : NULL, call, error);
+    int status =
+        output_open(&job.output, options->output, format == FORMAT_DRCOV ? "drcov" : NULL, call, error);
     if (status != STATUS_OK)
         return status;
     if (options->dsos.count && chosen_binary_is_file(options->dsos.items[0]))

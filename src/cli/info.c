@@ -1,6 +1,6 @@
 #include "base/number.h"
-#include "cli/input.h"
 #include "base/printable.h"
+#include "cli/input.h"
 
 #include <unistd.h>
 

@@ -1,13 +1,13 @@
 #include "base/file.h"
 #include "base/output_file.h"
+#include "base/printable.h"
 #include "base/spelling.h"
 #include "cli/completion.h"
 #include "cli/help.h"
 #include "cli/input.h"
+#include "cli/process.h"
 #include "cli/progress_bar.h"
 #include "unspool/unspool.h"
-#include "base/printable.h"
-#include "cli/process.h"
 
 #include <stdarg.h>
 #include <stdio.h>

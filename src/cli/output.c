@@ -27,8 +27,8 @@ static bool is_input(const char *path, const struct invocation *call)
             is_among(&file, &call->input->images) || is_at(&file, call->input->vmlinux));
 }
 
-int output_open(struct output_file *file, const char *path, const char *binary_name, const struct invocation *call,
-                struct error *error)
+int output_open(struct output_file *file, const char *path, const char *binary_name,
+                const struct invocation *call, struct error *error)
 {
     if (path && is_input(path, call))
         return FAIL_USAGE(error, "%s is an input, which the output would replace", path);

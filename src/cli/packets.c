@@ -1,6 +1,6 @@
 #include "decode/packets.h"
-#include "cli/input.h"
 #include "base/printable.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "export/shortfall.h"
 
@@ -11,7 +11,8 @@ struct packets_options {
 };
 
 static const struct option_spec specs[] = {
-    {"output", 'o', OPTION_TEXT, offsetof(struct packets_options, output), "FILE", "where to write; standard output by default"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct packets_options, output), "FILE",
+     "where to write; standard output by default"},
     {0},
 };
 

@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-/* Makes a file that grows too large an error, and a closed pipe a quiet end, whatever the parent left. A program
- * that the command runs inherits none of it. */
+/* Makes a file that grows too large an error, and a closed pipe a quiet end, whatever the parent left. A
+ * program that the command runs inherits none of it. */
 void process_prepare(bool runs_program);
 
 /* Says how a program ended, if that was by a signal; 0 is none. */

@@ -97,15 +97,20 @@ static bool write_result(struct merged_input *input, const struct profile_option
         return write_counts(&input->set, only, options->output, error);
     const struct profile_format *format = &profile_formats[options->format - 1];
     AUTO(profile_list_free) profile_list profiles = {0};
-    return make_profiles(&profiles, format, input, only, error) && profiles_save(&profiles, format, options->output, error);
+    return make_profiles(&profiles, format, input, only, error) &&
+           profiles_save(&profiles, format, options->output, error);
 }
 
 /* Before the long wait. Counts may be added to the counts file that they replace. */
-static int check_output(const struct profile_options *options, const struct invocation *call, struct error *error)
+static int check_output(const struct profile_options *options, const struct invocation *call,
+                        struct error *error)
 {
     AUTO(output_file_close) struct output_file trial = {0};
-    bool adds_up = options->output && options->format > PROFILE_FORMAT_COUNT && path_holds_counts(options->output);
-    return adds_up || !profile_output_is_file(options->output) ? STATUS_OK : output_open(&trial, options->output, NULL, call, error);
+    bool adds_up =
+        options->output && options->format > PROFILE_FORMAT_COUNT && path_holds_counts(options->output);
+    return adds_up || !profile_output_is_file(options->output)
+               ? STATUS_OK
+               : output_open(&trial, options->output, NULL, call, error);
 }
 
 static int run(const struct invocation *call, struct error *error)

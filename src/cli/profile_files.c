@@ -45,10 +45,11 @@ bool profile_output_is_file(const char *output)
     return !is_folder(output) && !is_stream(output);
 }
 
-static const char *path_in_folder(struct buffer *path, const char *folder, const char *stem, const char *extension)
+static const char *path_in_folder(struct buffer *path, const char *folder, const char *stem,
+                                  const char *extension)
 {
-    buffer_printf(path, "%s%s%s.%s", folder ? folder : "", folder && folder[strlen(folder) - 1] != '/' ? "/" : "",
-                  stem, extension);
+    buffer_printf(path, "%s%s%s.%s", folder ? folder : "",
+                  folder && folder[strlen(folder) - 1] != '/' ? "/" : "", stem, extension);
     return buffer_text(path);
 }
 
@@ -57,7 +58,8 @@ const char *profile_common_path(struct buffer *path, const char *output, const c
     return is_folder(output) ? path_in_folder(path, output, "unspool", extension) : output;
 }
 
-/* A binary's file name, as one that is not hidden, is no option, and means nothing to a shell or a terminal. */
+/* A binary's file name, as one that is not hidden, is no option, and means nothing to a shell or a terminal.
+ */
 static const char *plain_name(struct buffer *name, const struct image *image)
 {
     AUTO_FREE char *start = strndup(path_file_name(image->name), LONGEST_STEM);
@@ -90,8 +92,8 @@ static const char *stem_of(struct buffer *stem, const profile_list *profiles, co
 /* Goes by the first line. */
 static bool holds_profile(const char *path)
 {
-    static const char *const patterns[] = {"", "+([0-9])", "*:+([0-9]):+([0-9])", "[TBFf] +([0-9a-fX: ])",
-                                           "# the trace *", "// *"};
+    static const char *const patterns[] = {
+        "", "+([0-9])", "*:+([0-9]):+([0-9])", "[TBFf] +([0-9a-fX: ])", "# the trace *", "// *"};
     struct error ignored;
     AUTO(file_close_at) struct file *file = file_open(path, &ignored);
     AUTO(buffer_free) struct buffer start = {0};
@@ -111,7 +113,8 @@ static bool check_made_up_path(const char *path, const file_list *earlier, struc
         if (strcmp(file->name, path) == 0)
             return FAIL(error, "two binaries' profiles would both be %s; choose one with --dso", path);
     return lstat(path, &status) != 0 || holds_profile(path) ||
-           FAIL(error, "%s is named after a binary, but is there already and is no profile; give -o another name",
+           FAIL(error,
+                "%s is named after a binary, but is there already and is no profile; give -o another name",
                 path);
 }
 
@@ -155,7 +158,8 @@ static bool save_each(profile_list *profiles, const struct profile_format *forma
         busiest = profile->instructions > profiles->items[busiest].instructions ? i : busiest;
     }
     if (files.count && !is_standard_output(output))
-        profile_format_tell_next(format, files.items[busiest].name, profiles->items[busiest].image->binary->path);
+        profile_format_tell_next(format, files.items[busiest].name,
+                                 profiles->items[busiest].image->binary->path);
     return true;
 }
 

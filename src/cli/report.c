@@ -1,10 +1,10 @@
 #include "base/number.h"
 #include "cli/merged_input.h"
+#include "cli/output.h"
 #include "cli/stack_input.h"
 #include "export/flame_graph.h"
-#include "export/function_report.h"
-#include "cli/output.h"
 #include "export/folded.h"
+#include "export/function_report.h"
 
 enum { USUAL_LIMIT = 30 };
 static const double USUAL_MIN_PERCENT = 1;
@@ -136,7 +136,8 @@ static int report_counts(struct request *request, const struct invocation *call,
 /* Completes a report once the stacks have been followed. */
 static bool take_stock(struct report *report, struct error *error)
 {
-    report->shortfall = (struct shortfall){report->stacks->gaps.total, report->stacks->capture->is_incomplete};
+    report->shortfall =
+        (struct shortfall){report->stacks->gaps.total, report->stacks->capture->is_incomplete};
     return !report->by_time || report->stacks->has_time ||
            FAIL(error, "%s has no timestamps, so it can be measured only in instructions",
                 report->stacks->capture->path);
@@ -201,7 +202,8 @@ static int report_stacks(struct request *request, const struct invocation *call,
 static bool is_one_capture(const struct invocation *call)
 {
     const char *path = input_first_path(call);
-    return call->operands.count + (call->input->path != NULL) <= 1 && !operand_is_list(path) && !path_holds_counts(path);
+    return call->operands.count + (call->input->path != NULL) <= 1 && !operand_is_list(path) &&
+           !path_holds_counts(path);
 }
 
 static int run(const struct invocation *call, struct error *error)
@@ -215,7 +217,8 @@ static int run(const struct invocation *call, struct error *error)
             error, "time, totals, threads and call stacks come from one capture; a counts file or a sum "
                    "of several inputs has only instructions and calls");
     AUTO(output_file_close) struct output_file output = {0};
-    int status = output_open(&output, options->output, request.format == FORMAT_FLAME ? "a flame graph" : NULL, call, error);
+    int status = output_open(&output, options->output,
+                             request.format == FORMAT_FLAME ? "a flame graph" : NULL, call, error);
     if (status != STATUS_OK)
         return status;
     request.report.output = &output;
@@ -236,7 +239,8 @@ const struct command report_command = {
     .operands = "[CAPTURE...]",
     .summary = "Show where the instructions and the time went",
     .description =
-        "Every figure is an exact count, not a sample. Calls include tail calls, which 'stats' counts as jumps. The flat table of instructions and calls also adds up "
+        "Every figure is an exact count, not a sample. Calls include tail calls, which 'stats' counts as "
+        "jumps. The flat table of instructions and calls also adds up "
         "several captures and counts files; time, totals, threads and call stacks come from one capture.",
     .examples = examples,
     .options = specs,

@@ -13,7 +13,8 @@ static const struct option_spec specs[] = {
     {"json", 0, OPTION_FLAG, offsetof(struct stats_options, is_json), NULL, "write one JSON object"},
     {"all-gaps", 0, OPTION_FLAG, offsetof(struct stats_options, lists_all_gaps), NULL,
      "list every gap, as --json does"},
-    {"output", 'o', OPTION_TEXT, offsetof(struct stats_options, output), "FILE", "where to write; standard output by default"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct stats_options, output), "FILE",
+     "where to write; standard output by default"},
     {0},
 };
 
@@ -31,7 +32,8 @@ static int run(const struct invocation *call, struct error *error)
     if (!tally_capture(&tally, input.capture, &input.decode, error))
         return STATUS_FAILED;
     const struct stats stats = {input.capture, &input.decode.selection, &tally, counts_totals(&tally.counts)};
-    if (!(options->is_json ? stats_write_json : stats_write_text)(&stats, &output, error) || !output_file_commit(&output, error))
+    if (!(options->is_json ? stats_write_json : stats_write_text)(&stats, &output, error) ||
+        !output_file_commit(&output, error))
         return STATUS_FAILED;
     if (!stats.totals.instructions)
         input_explain_emptiness(&input, &tally.gaps);

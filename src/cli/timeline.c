@@ -27,7 +27,8 @@ static void tell_result(const struct timeline *timeline, const struct stacks *st
                         bool is_over_budget)
 {
     tell_user("wrote %s slice%s and %s mark%s to %s; open it at https://ui.perfetto.dev",
-              number_grouped(timeline->slices).text, plural(timeline->slices), number_grouped(timeline->marks).text, plural(timeline->marks), name);
+              number_grouped(timeline->slices).text, plural(timeline->slices),
+              number_grouped(timeline->marks).text, plural(timeline->marks), name);
     if (!stacks->has_time)
         tell_user("the trace has no clock, so a nanosecond stands for one instruction of a thread");
     if (timeline->short_slices)

@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "base/printable.h"
+#include "base/spelling.h"
 #include "export/event_text.h"
 #include "export/json.h"
 #include "isa/disassembler.h"
-#include "base/spelling.h"
 
 #include <inttypes.h>
 

@@ -35,7 +35,8 @@ static int add_part(const char *text, size_t size, void *buffer)
 
 void buffer_add_json(struct buffer *buffer, json_t *value, size_t flags)
 {
-    buffer->failed |= !value || json_dump_callback(value, add_part, buffer, flags | JSON_ENCODE_ANY | JSON_ENSURE_ASCII) != 0;
+    buffer->failed |= !value || json_dump_callback(value, add_part, buffer,
+                                                   flags | JSON_ENCODE_ANY | JSON_ENSURE_ASCII) != 0;
     json_decref(value);
 }
 

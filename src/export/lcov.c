@@ -75,7 +75,8 @@ static void add_record(struct buffer *text, const struct file_coverage *file)
     buffer_add_text(text, "end_of_record\n");
 }
 
-bool lcov_write(const struct coverage *coverage, struct shortfall shortfall, struct output_file *output, struct error *error)
+bool lcov_write(const struct coverage *coverage, struct shortfall shortfall, struct output_file *output,
+                struct error *error)
 {
     AUTO(buffer_free) struct buffer text = {0};
     VEC_EACH (file, &coverage->files) {

@@ -5,4 +5,5 @@
 #include "base/output_file.h"
 #include "export/shortfall.h"
 
-bool lcov_write(const struct coverage *coverage, struct shortfall shortfall, struct output_file *output, struct error *error);
+bool lcov_write(const struct coverage *coverage, struct shortfall shortfall, struct output_file *output,
+                struct error *error);

@@ -34,11 +34,12 @@ static int in_written_order(const void *left, const void *right)
     return order ? order : COMPARE(a->name_length, b->name_length);
 }
 
-/* Objective-C has spaces and colons in its names, so only what would be read as a count, a level, a comment, a
- * context or metadata is escaped. */
+/* Objective-C has spaces and colons in its names, so only what would be read as a count, a level, a comment,
+ * a context or metadata is escaped. */
 static bool is_special(const char *name, size_t at)
 {
-    return (!at && strchr(" #![0123456789", name[0])) || (name[at] == ':' && name[at + 1] >= '0' && name[at + 1] <= '9');
+    return (!at && strchr(" #![0123456789", name[0])) ||
+           (name[at] == ':' && name[at + 1] >= '0' && name[at + 1] <= '9');
 }
 
 static void write_name_and_count(const struct profile_node *node, struct buffer *out)

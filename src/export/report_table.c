@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/number.h"
+#include "base/printable.h"
 #include "export/event_text.h"
 #include "export/json.h"
-#include "base/printable.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -228,7 +228,8 @@ static void add_json_row(struct table *table, const struct row *row)
 
 json_t *report_head_as_json(const struct report *report)
 {
-    json_t *head = json_pack("{so sb}", "gaps", json_count(report->shortfall.gaps), "incomplete", report->shortfall.is_incomplete);
+    json_t *head = json_pack("{so sb}", "gaps", json_count(report->shortfall.gaps), "incomplete",
+                             report->shortfall.is_incomplete);
     if (report->stacks) {
         set_count(head, "ambiguous_stretches", report->stacks->guesses);
         set_count(head, "abandoned_stacks", report->stacks->abandoned);
@@ -315,7 +316,8 @@ bool report_write_tree(const struct report *report, const struct call_tree *tree
     of_functions.grouping = BY_FUNCTION;
     AUTO(table_free) struct table table = {.report = &of_functions, .is_tree = true};
     call_visits visits = {0};
-    bool ok = call_tree_list(tree, report->by_time, least, UINT32_MAX, &visits) && VEC_RESERVE(&table.rows, visits.count);
+    bool ok = call_tree_list(tree, report->by_time, least, UINT32_MAX, &visits) &&
+              VEC_RESERVE(&table.rows, visits.count);
     VEC_EACH (visit, &visits) {
         const struct call_node *node = &tree->nodes.items[visit->node];
         ok = ok && VEC_PUSH(&table.rows, (struct row){&node->cost, .depth = visit->depth, .node = node});

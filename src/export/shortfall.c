@@ -2,7 +2,8 @@
 
 #include "base/number.h"
 
-void shortfall_describe(struct shortfall shortfall, const char *before, const char *after, struct buffer *text)
+void shortfall_describe(struct shortfall shortfall, const char *before, const char *after,
+                        struct buffer *text)
 {
     if (!shortfall_exists(shortfall))
         return;

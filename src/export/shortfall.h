@@ -13,5 +13,7 @@ static inline bool shortfall_exists(struct shortfall shortfall)
     return shortfall.gaps || shortfall.is_incomplete;
 }
 
-/* Adds a phrase such as "the trace is incomplete and has 3 gaps" between two texts; nothing if none is lacking. */
-void shortfall_describe(struct shortfall shortfall, const char *before, const char *after, struct buffer *text);
+/* Adds a phrase such as "the trace is incomplete and has 3 gaps" between two texts; nothing if none is
+ * lacking. */
+void shortfall_describe(struct shortfall shortfall, const char *before, const char *after,
+                        struct buffer *text);

@@ -2,9 +2,9 @@
 #include "base/cursor.h"
 #include "base/map.h"
 #include "base/number.h"
+#include "base/printable.h"
 #include "base/sort.h"
 #include "support/test.h"
-#include "base/printable.h"
 
 struct pair {
     uint64_t key, tie;
