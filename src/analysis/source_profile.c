@@ -253,10 +253,12 @@ static bool has_plain_discriminators(const struct binary_counts *own)
     return is_marked;
 }
 
-bool source_profile_make(struct source_profile *profile, const struct binary_counts *own, struct lines *lines)
+bool source_profile_make(struct source_profile *profile, const struct binary_counts *own, struct lines *lines,
+                         bool is_for_clang)
 {
     AUTO(builder_free)
-    struct builder builder = {profile, lines, .has_plain_discriminators = has_plain_discriminators(own)};
+    struct builder builder = {profile, lines,
+                              .has_plain_discriminators = !is_for_clang || has_plain_discriminators(own)};
     if (!VEC_PUSH(&profile->nodes, (struct profile_node){.name = ""}) || !add_instructions(&builder, own))
         return false;
     note_namesakes(&builder, image_symbols(own->image));

@@ -25,7 +25,7 @@ struct source_profile {
     VEC(struct profile_node) nodes;
 };
 
-/* Names point into `lines`. False if memory ran out. */
-bool source_profile_make(struct source_profile *profile, const struct binary_counts *own,
-                         struct lines *lines);
+/* Names point into `lines`. Only clang packs more into a discriminator. False if memory ran out. */
+bool source_profile_make(struct source_profile *profile, const struct binary_counts *own, struct lines *lines,
+                         bool is_for_clang);
 void source_profile_free(struct source_profile *profile);

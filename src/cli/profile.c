@@ -146,6 +146,7 @@ const struct command profile_command = {
         "The inputs are added up. They may be captures, counts files, simpleperf branch lists, or @FILE for "
         "a list with one on each line. If several binaries ran, each gets a file, FILE.NAME. The formats:\n"
         "llvm\tfor clang -fprofile-sample-use\n"
+        "gcc\tfor gcc -fauto-profile, since version 12\n"
         "llvm-ranges\tfor llvm-profgen\n"
         "autofdo\tfor create_llvm_prof and create_gcov\n"
         "bolt\tfor perf2bolt, with T records\n"

@@ -6,10 +6,12 @@
 #include "base/printable.h"
 #include "cli/command.h"
 #include "cli/process.h"
+#include "export/gcc_profile.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { LONGEST_STEM = 128, SNIFF_SIZE = 1 << 16 };
 
@@ -93,7 +95,8 @@ static const char *stem_of(struct buffer *stem, const profile_list *profiles, co
 static bool holds_profile(const char *path)
 {
     static const char *const patterns[] = {
-        "", "+([0-9])", "*:+([0-9]):+([0-9])", "[TBFf] +([0-9a-fX: ])", "# the trace *", "// *"};
+        "",     "+([0-9])",       "*:+([0-9]):+([0-9])", "[TBFf] +([0-9a-fX: ])", "# the trace *",
+        "// *", GCC_PROFILE_START};
     struct error ignored;
     AUTO(file_close_at) struct file *file = file_open(path, &ignored);
     AUTO(buffer_free) struct buffer start = {0};
@@ -134,6 +137,8 @@ static bool write_next(file_list *files, profile_list *profiles, const struct pr
         !output_file_open(file, path.size ? buffer_text(&path) : output, error))
         return false;
     files->count++;
+    if (format->is_binary && isatty(file->descriptor))
+        return FAIL(error, "this profile is not for a terminal; name a file with -o");
     return output_file_drain(file, &profile->text, error);
 }
 

@@ -2,21 +2,25 @@
 
 #include "base/number.h"
 #include "cli/command.h"
+#include "export/gcc_profile.h"
 #include "export/llvm_profile.h"
 #include "export/range_profiles.h"
 
 enum { FEW_INSTRUCTIONS = 1000 };
 
-#define AUTOFDO_COMMANDS                                                        \
-    "create_llvm_prof --profiler=text --profile=%P --binary=%B --out=%P.prof\n" \
-    "or: create_gcov --profiler=text --profile=%P --binary=%B --gcov=%P.afdo -gcov_version=2"
+#define AUTOFDO_COMMANDS                                                                        \
+    "create_llvm_prof --profiler=text --profile=%P --binary=%B --out=%P.prof\n"                 \
+    "or: create_gcov --profiler=text --profile=%P --binary=%B --gcov=%P.afdo -gcov_version=2\n" \
+    "for GCC 12 and later, prefer --format gcc"
 #define BOLT_COMMANDS                       \
     "perf2bolt %B --pa -p %P -o %P.fdata\n" \
     "llvm-bolt %B --data %P.fdata -o %B.bolted --reorder-blocks=ext-tsp --split-functions"
 
 const struct profile_format profile_formats[PROFILE_FORMAT_COUNT] = {
-    {"prof", NULL, .needs_lines = true, .has_comments = true,
+    {"prof", .write_by_line = llvm_profile_write, .needs_lines = true, .has_comments = true,
      .next_commands = "clang -O2 -g -fdebug-info-for-profiling -fprofile-sample-use=%P ..."},
+    {"afdo", .write_by_line = gcc_profile_write, .needs_lines = true, .is_binary = true,
+     .next_commands = "gcc -O2 -g -fauto-profile=%P ..."},
     {"ranges", llvm_ranges_write, .needs_lines = true,
      .next_commands = "llvm-profgen --unsymbolized-profile=%P --binary=%B --output=%P.prof"},
     {"autofdo", autofdo_write, .needs_lines = true, .next_commands = AUTOFDO_COMMANDS},
@@ -38,16 +42,16 @@ static void warn_of_share(const struct binary_counts *own, uint64_t count, const
               number_grouped(all).text, what);
 }
 
-static bool write_by_line(const struct binary_counts *own, struct lines *lines, struct buffer *out,
-                          struct error *error)
+static bool write_by_line(const struct profile_format *format, const struct binary_counts *own,
+                          struct lines *lines, struct buffer *out, struct error *error)
 {
     GElf_Shdr probes;
     if (binary_section(own->binary, ".pseudo_probe", &probes))
         return FAIL(error, "it was built with pseudo probes, so give --format llvm-ranges to llvm-profgen");
     AUTO(source_profile_free) struct source_profile profile = {0};
-    if (!source_profile_make(&profile, own, lines))
+    if (!source_profile_make(&profile, own, lines, format->write_by_line == llvm_profile_write))
         return FAIL_MEMORY(error);
-    llvm_profile_write(&profile, out);
+    format->write_by_line(&profile, out);
     return lines_succeeded_but_for_paths(lines, error);
 }
 
@@ -75,7 +79,7 @@ static bool write_with_lines(const struct profile_format *format, const struct b
     if (!lines || !check_lines(own, lines, error))
         return false;
     if (!format->write)
-        return write_by_line(own, lines, out, error);
+        return write_by_line(format, own, lines, out, error);
     format->write(own, out);
     return true;
 }

@@ -1,19 +1,20 @@
 /* The formats of `profile` that describe one binary each, and what the user should do with them. */
 #pragma once
 
-#include "analysis/binary_counts.h"
+#include "analysis/source_profile.h"
 
 /* In the order of profile_formats, and then `counts`. */
 #define PROFILE_FORMAT_NAMES \
-    "llvm|llvm-ranges|autofdo|bolt|bolt-legacy|simpleperf-autofdo|simpleperf-bolt|counts"
+    "llvm|gcc|llvm-ranges|autofdo|bolt|bolt-legacy|simpleperf-autofdo|simpleperf-bolt|counts"
 
-enum { PROFILE_FORMAT_COUNT = 7 };
+enum { PROFILE_FORMAT_COUNT = 8 };
 
 struct profile_format {
     const char *extension;
-    void (*write)(const struct binary_counts *own,
-                  struct buffer *out); /* NULL for a profile by source line */
-    bool needs_lines, uses_offsets, has_comments;
+    /* It has one of these two. */
+    void (*write)(const struct binary_counts *own, struct buffer *out);
+    void (*write_by_line)(const struct source_profile *profile, struct buffer *out);
+    bool needs_lines, uses_offsets, has_comments, is_binary;
     const char *shared_heading; /* if set, several binaries go in one file, after this line */
     const char *next_commands;  /* a line each, with %P for the profile and %B for the binary */
 };

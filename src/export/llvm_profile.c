@@ -1,37 +1,23 @@
 #include "export/llvm_profile.h"
 
 #include "base/printable.h"
+#include "export/profile_tree.h"
 
 #include <inttypes.h>
 
-struct child {
-    uint64_t parent;
-    const struct profile_node *node;
-};
-
-struct writer {
-    const struct source_profile *profile;
-    VEC(struct child) children; /* by parent, then as they are written */
-    struct buffer *out;
-};
-
 static int in_written_order(const void *left, const void *right)
 {
-    const struct profile_node *a = ((const struct child *)left)->node,
-                              *b = ((const struct child *)right)->node;
-    if (a->parent != b->parent)
-        return COMPARE(a->parent, b->parent);
-    if (a->kind != b->kind)
-        return COMPARE(a->kind, b->kind);
-    if (a->line_offset != b->line_offset)
-        return COMPARE(a->line_offset, b->line_offset);
+    int order = profile_child_compare(left, right);
+    if (order)
+        return order;
+    const struct profile_node *a = ((const struct profile_child *)left)->node,
+                              *b = ((const struct profile_child *)right)->node;
     if (a->discriminator != b->discriminator)
         return COMPARE(a->discriminator, b->discriminator);
     bool is_inlined = a->kind == NODE_FUNCTION && a->parent;
     if (a->count != b->count && !is_inlined)
         return COMPARE(b->count, a->count);
-    int order = memcmp(a->name, b->name, MIN(a->name_length, b->name_length));
-    return order ? order : COMPARE(a->name_length, b->name_length);
+    return profile_node_compare_names(a, b);
 }
 
 /* Objective-C has spaces and colons in its names, so only what would be read as a count, a level, a comment,
@@ -60,19 +46,20 @@ static void write_place(const struct profile_node *node, int depth, struct buffe
     buffer_add_text(out, ": ");
 }
 
-static void write_node(const struct writer *writer, const struct profile_node *node, int depth);
+static void write_node(const struct profile_tree *tree, const struct profile_node *node, int depth,
+                       struct buffer *out);
 
-static void write_children(const struct writer *writer, const struct profile_node *parent, int depth)
+static void write_children(const struct profile_tree *tree, const struct profile_node *parent, int depth,
+                           struct buffer *out)
 {
-    uint64_t index = (uint64_t)(parent - writer->profile->nodes.items);
-    for (size_t i = index ? VEC_COUNT_UP_TO(&writer->children, parent, index - 1) : 0;
-         i < writer->children.count && writer->children.items[i].parent == index; i++)
-        write_node(writer, writer->children.items[i].node, depth);
+    const struct profile_children children = profile_tree_children(tree, parent);
+    VEC_EACH (child, &children)
+        write_node(tree, child->node, depth, out);
 }
 
-static void write_node(const struct writer *writer, const struct profile_node *node, int depth)
+static void write_node(const struct profile_tree *tree, const struct profile_node *node, int depth,
+                       struct buffer *out)
 {
-    struct buffer *out = writer->out;
     if (node->kind == NODE_CALLEE) {
         buffer_add_byte(out, ' ');
         write_name_and_count(node, out);
@@ -82,7 +69,7 @@ static void write_node(const struct writer *writer, const struct profile_node *n
         write_place(node, depth, out);
     if (node->kind == NODE_LINE) {
         buffer_printf(out, "%" PRIu64, node->count);
-        write_children(writer, node, depth);
+        write_children(tree, node, depth, out);
         buffer_add_byte(out, '\n');
         return;
     }
@@ -90,16 +77,14 @@ static void write_node(const struct writer *writer, const struct profile_node *n
     if (!depth)
         buffer_printf(out, ":%" PRIu64, node->entries);
     buffer_add_byte(out, '\n');
-    write_children(writer, node, depth + 1);
+    write_children(tree, node, depth + 1, out);
 }
 
 void llvm_profile_write(const struct source_profile *profile, struct buffer *out)
 {
-    struct writer writer = {.profile = profile, .out = out};
-    for (size_t i = 1; i < profile->nodes.count; i++)
-        out->failed |= !VEC_PUSH(&writer.children,
-                                 (struct child){profile->nodes.items[i].parent, &profile->nodes.items[i]});
-    VEC_SORT(&writer.children, in_written_order);
-    write_children(&writer, profile->nodes.items, 0);
-    VEC_FREE(&writer.children);
+    AUTO(profile_tree_free) struct profile_tree tree = {0};
+    if (profile_tree_make(&tree, profile, in_written_order))
+        write_children(&tree, profile->nodes.items, 0, out);
+    else
+        out->failed = true;
 }

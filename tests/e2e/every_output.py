@@ -11,5 +11,6 @@ TEXTS = [["packets"], ["decode", "--show", "branches", "-F", FIELDS], ["decode",
          ["coverage", "--format", "summary"], ["coverage", "--format", "lcov"]]
 PROFILES = [["profile", "--format", name] for name in ("llvm", "llvm-ranges", "autofdo", "bolt", "bolt-legacy",
                                                        "simpleperf-autofdo", "simpleperf-bolt")]
-BINARIES = [["timeline"], ["coverage", "--format", "drcov"], ["profile", "--format", "counts"]]
+BINARIES = [["timeline"], ["coverage", "--format", "drcov"], ["profile", "--format", "counts"],
+            ["profile", "--format", "gcc"]]
 ALL = TEXTS + PROFILES + BINARIES

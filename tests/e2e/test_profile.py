@@ -106,6 +106,14 @@ class Inputs(TestCase):
         self.assertIn("it is a counts file", unspool("decode", self.saved, status=1).stderr)
         self.assertIn("holds only counts", profile("llvm", self.saved, "--tid", "1", status=1).stderr)
 
+    def test_gccs_profile_is_binary_and_may_replace_an_earlier_one(self):
+        (self.folder / "gcc").mkdir()
+        for source in self.capture, self.saved:
+            unspool("profile", source, "--format", "gcc", "--dso", "profiled", "-o", self.folder / "gcc")
+        written = (self.folder / "gcc/profiled.afdo").read_bytes()
+        self.assertEqual(written, profile("gcc", self.capture, "--dso", "profiled", text=False).stdout)
+        self.assertEqual(written.count(b"\6\0\0\0often\0"), 1)
+
     def test_a_counts_file_keeps_the_gaps(self):
         gappy = self.save("gappy", counts(self.others[0]).stdout)
         self.assertIn(b"the trace unit overflowed", counts(gappy, "--strict", status=3).stderr)

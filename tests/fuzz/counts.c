@@ -4,6 +4,7 @@
 #include "analysis/costs.h"
 #include "analysis/coverage_mapping.h"
 #include "export/drcov.h"
+#include "export/gcc_profile.h"
 #include "export/llvm_profile.h"
 #include "export/range_profiles.h"
 #include "fuzz.h"
@@ -27,8 +28,9 @@ static void use_lines(struct count_set *set, const struct binary_counts *own, st
     if (coverage_add_image(&coverage, own->image, lines, &set->counts,
                            (struct source_filter){accept_any, NULL}, &error))
         REQUIRE(coverage_finish(&coverage));
-    REQUIRE(source_profile_make(&profile, own, lines));
+    REQUIRE(source_profile_make(&profile, own, lines, true));
     llvm_profile_write(&profile, out);
+    gcc_profile_write(&profile, out);
 }
 
 void use_counts_of_image(struct count_set *set, struct image *image)
