@@ -24,7 +24,9 @@ struct etm_config etm_default_config(enum etm_family family)
                        [TRCAUTHSTATUS] = 0xcc,
                        [TRCDEVARCH] = 0x47705a13}},
     };
-    return defaults[family];
+    struct etm_config config = defaults[family];
+    config.context_id_has_asid = !etm_is_v4_or_later(&config);
+    return config;
 }
 
 enum etm_register etm_register_named(const char *name, size_t length)

@@ -56,7 +56,8 @@ struct etm_config {
     enum etm_family family;
     uint32_t registers[ETM_REGISTER_COUNT];
     bool is_m_profile;
-    bool thread_in_vmid; /* a kernel at EL2 puts the thread's id there, not in the context ID */
+    bool thread_in_vmid;    /* a kernel at EL2 puts the thread's id there, not in the context ID */
+    bool context_id_has_asid; /* in its low byte, with the thread's id above, as a 32-bit kernel writes it */
 };
 
 /* The registers of a common unit of that family, with no options on. */
@@ -69,6 +70,11 @@ const char *etm_register_name(enum etm_register which);
 static inline bool etm_is_v4_or_later(const struct etm_config *config)
 {
     return config->family >= ETM_V4;
+}
+
+static inline unsigned etm_thread_shift(const struct etm_config *config)
+{
+    return config->context_id_has_asid ? 8 : 0;
 }
 
 /* Only M-profile units have 32-bit addresses and no context ID, or in ETMv3 have short exception packets

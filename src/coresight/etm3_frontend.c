@@ -101,7 +101,8 @@ static void add_address(struct parser *parser, enum step_op op)
 static void add_thread(struct parser *parser, const struct etm3_packet *packet)
 {
     if (etm3_context_id_size(parser->config) == 4)
-        add_note(parser, (struct note){.kind = NOTE_CONTEXT, .value = packet->value});
+        add_note(parser, (struct note){.kind = NOTE_CONTEXT,
+                                       .value = packet->value >> etm_thread_shift(parser->config)});
 }
 
 /* As ETMv4 numbers them, which up to 15 is as the processor does. */

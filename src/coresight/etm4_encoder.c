@@ -135,7 +135,7 @@ static void put_address_and_context(struct etm4_encoder *etm, struct place place
         put(etm, config->thread_in_vmid ? etm->base.thread : 0,
             MIN(bit_field(config->registers[TRCIDR2], 14, 10), 4));
     if (has_id)
-        put(etm, etm->base.thread, 4);
+        put(etm, etm->base.thread << etm_thread_shift(config), 4);
     remember_address(etm, address);
 }
 

@@ -62,7 +62,8 @@ static void add_context(struct parser *parser, const struct etm4_packet *packet)
     bool has_thread = packet->context & (in_vmid ? ETM4_CONTEXT_HAS_VMID : ETM4_CONTEXT_HAS_ID);
     add(parser, (struct element){.kind = ELEMENT_CONTEXT,
                                  .detail = packet->context | (has_thread ? ELEMENT_HAS_THREAD : 0),
-                                 .number = in_vmid ? packet->vmid : packet->context_id});
+                                 .number = in_vmid ? packet->vmid
+                                                   : packet->context_id >> etm_thread_shift(parser->config)});
 }
 
 static void finish_element(struct parser *parser, const struct etm4_packet *packet)
