@@ -20,6 +20,7 @@ require_library(dependencies Zydis Zydis/Zydis.h libzydis-dev)
 require_library(dependencies capstone capstone/capstone.h libcapstone-dev)
 require_library(dependencies iberty libiberty/demangle.h libiberty-dev)
 require_library(dependencies jansson jansson.h libjansson-dev)
+require_library(dependencies lzma lzma.h liblzma-dev)
 require_library(dependencies z zlib.h zlib1g-dev)
 require_library(dependencies zstd zstd.h libzstd-dev)
 

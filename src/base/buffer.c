@@ -7,7 +7,8 @@
 
 bool buffer_grow(struct buffer *buffer, size_t extra)
 {
-    buffer->failed = buffer->failed || !vec_grow(&buffer->bytes, &buffer->room, buffer->size + extra + 64, 1);
+    buffer->failed = buffer->failed || extra > PTRDIFF_MAX ||
+                     !vec_grow(&buffer->bytes, &buffer->room, buffer->size + extra + 64, 1);
     return !buffer->failed;
 }
 

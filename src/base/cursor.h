@@ -2,7 +2,7 @@
  * `overrun`, which stays set, so a parser reads a whole record and checks once. */
 #pragma once
 
-#include "base/common.h"
+#include "base/buffer.h"
 
 struct cursor {
     const uint8_t *at, *end;
@@ -12,6 +12,11 @@ struct cursor {
 static inline struct cursor cursor_over(const void *bytes, size_t size)
 {
     return (struct cursor){.at = bytes, .end = (const uint8_t *)bytes + size};
+}
+
+static inline struct cursor cursor_over_buffer(const struct buffer *buffer)
+{
+    return buffer->size ? cursor_over(buffer->bytes, buffer->size) : cursor_over("", 0);
 }
 
 static inline size_t cursor_left(const struct cursor *cursor)

@@ -3,9 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static struct file_version version_of(const struct stat *status)
+{
+    return (struct file_version){status->st_dev, status->st_ino, (uint64_t)status->st_size,
+                                 (uint64_t)status->st_mtim.tv_sec * 1000000000 +
+                                     (uint64_t)status->st_mtim.tv_nsec};
+}
 
 static bool open_regular(struct file *file, struct error *error)
 {
@@ -17,10 +25,24 @@ static bool open_regular(struct file *file, struct error *error)
         return FAIL(error, "%s: is %s, not a regular file", file->path,
                     S_ISDIR(status.st_mode) ? "a folder" : "a pipe, socket or device");
     file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0)
+    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
         return FAIL_ERRNO(error, "%s", file->path);
     file->size = (uint64_t)status.st_size;
+    file->version = version_of(&status);
     return true;
+}
+
+bool file_is_unchanged(const char *path, const struct file_version *opened, struct error *error)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return true;
+    struct file_version now = version_of(&status);
+    if (now.device != opened->device || now.inode != opened->inode ||
+        (now.size == opened->size && now.modified == opened->modified))
+        return true;
+    return FAIL(error, "%s: the file %s while being read", path,
+                now.size < opened->size ? "shrank" : "changed");
 }
 
 static bool open_temporary(struct file *file, struct error *error)
@@ -125,7 +147,9 @@ bool write_fully(int descriptor, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
         ssize_t count = write(descriptor, (const char *)bytes + done, size - done);
-        if (count < 0 && errno != EINTR)
+        if (count < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1, -1);
+        else if (count < 0 && errno != EINTR)
             return false;
         done += (size_t)MAX(count, 0);
     }

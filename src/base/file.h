@@ -5,15 +5,23 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+struct file_version {
+    uint64_t device, inode, size, modified;
+};
+
 struct file {
     char *path;
     int descriptor; /* -1 if it is in memory */
     uint64_t size;
     const uint8_t *memory;
+    struct file_version version; /* as it was opened */
 };
 
 /* Opens a regular file. Anything else, such as a FIFO that would block for ever, is refused. */
 struct file *file_open(const char *path, struct error *error);
+
+/* Fails if the file has been written to. One that was only removed or renamed over still reads as before. */
+bool file_is_unchanged(const char *path, const struct file_version *opened, struct error *error);
 
 /* An empty file in TMPDIR that vanishes when closed. `name` stands for it in messages. */
 struct file *file_temporary(const char *name, struct error *error);

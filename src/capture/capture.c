@@ -19,20 +19,14 @@ void *capture_copy(struct capture *capture, const void *bytes, size_t size, stru
     return copy ? memcpy(copy, bytes, size) : NULL;
 }
 
-static const char *format_text(struct capture *capture, const char *format, va_list arguments)
-{
-    char *text;
-    const char *owned = vasprintf(&text, format, arguments) < 0 ? NULL : own(capture, text);
-    return owned ? owned : "(out of memory)";
-}
-
 const char *capture_text(struct capture *capture, const char *format, ...)
 {
+    char *text;
     va_list arguments;
     va_start(arguments, format);
-    const char *text = format_text(capture, format, arguments);
+    const char *owned = vasprintf(&text, format, arguments) < 0 ? NULL : own(capture, text);
     va_end(arguments);
-    return text;
+    return owned ? owned : "(out of memory)";
 }
 
 struct file *capture_adopt_file(struct capture *capture, struct file *file, struct error *error)
@@ -44,10 +38,21 @@ struct file *capture_adopt_file(struct capture *capture, struct file *file, stru
     return NULL;
 }
 
+struct file *capture_open_file(struct capture *capture, const char *path, struct error *error)
+{
+    return capture_adopt_file(capture, file_open(path, error), error);
+}
+
 struct space *capture_add_space(struct capture *capture, struct error *error)
 {
     struct space *space = capture_copy(capture, &(struct space){0}, sizeof *space, error);
     return space && (VEC_PUSH(&capture->spaces, space) || FAIL_MEMORY(error)) ? space : NULL;
+}
+
+bool capture_map(struct capture *capture, struct space *space, struct mapping mapping, struct error *error)
+{
+    size_t moved = space->mappings.count - VEC_COUNT_UP_TO(&space->mappings, end, mapping.start);
+    return capture_spend(capture, sizeof mapping + moved, error) && space_map(space, mapping, error);
 }
 
 struct stream *capture_add_stream(struct capture *capture, const char *name, struct error *error)
@@ -65,17 +70,18 @@ void capture_add_fact(struct capture *capture, const char *name, const char *val
 
 void capture_warn(struct capture *capture, const char *format, ...)
 {
-    enum { MAX_WARNINGS = 100 };
+    enum { MAX_WARNINGS = 100, LONGEST_WARNING = 2048 };
     if (capture->warnings.count == MAX_WARNINGS)
         return;
+    char text[LONGEST_WARNING];
     va_list arguments;
     va_start(arguments, format);
-    const char *text = format_text(capture, format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     VEC_EACH (earlier, &capture->warnings)
         if (strcmp(*earlier, text) == 0)
             return;
-    (void)VEC_PUSH(&capture->warnings, text);
+    (void)VEC_PUSH(&capture->warnings, capture_text(capture, "%s", text));
 }
 
 void capture_close(struct capture *capture)

@@ -2,6 +2,7 @@
  * headers and sideband but not its trace. Once open it does not change, so threads may share it. */
 #pragma once
 
+#include "base/unpacker.h"
 #include "capture/sideband.h"
 #include "capture/stream.h"
 #include "capture/time.h"
@@ -56,6 +57,7 @@ struct capture {
     const struct image *kcore;         /* if the kernel's code comes from one */
     const struct space *kcore_origins; /* then where vmlinux and the modules lay */
 
+    struct unpack_meter unpacking;
     VEC(struct file *) files;
     VEC(struct space *) spaces;
     VEC(void *) allocations;
@@ -77,7 +79,19 @@ static inline void capture_close_at(struct capture **capture)
 void *capture_copy(struct capture *capture, const void *bytes, size_t size, struct error *error);
 PRINTF_LIKE(2) const char *capture_text(struct capture *capture, const char *format, ...);
 struct file *capture_adopt_file(struct capture *capture, struct file *file, struct error *error);
+struct file *capture_open_file(struct capture *capture, const char *path, struct error *error);
 struct space *capture_add_space(struct capture *capture, struct error *error);
+/* space_map, paid for from the budget. */
+bool capture_map(struct capture *capture, struct space *space, struct mapping mapping, struct error *error);
 struct stream *capture_add_stream(struct capture *capture, const char *name, struct error *error);
 void capture_add_fact(struct capture *capture, const char *name, const char *value);
 PRINTF_LIKE(2) void capture_warn(struct capture *capture, const char *format, ...);
+
+/* The same, where trace may be missing. */
+#define capture_warn_of_loss(capture, ...) \
+    ((capture)->is_incomplete = true, capture_warn(capture, __VA_ARGS__))
+
+static inline bool capture_spend(struct capture *capture, uint64_t cost, struct error *error)
+{
+    return budget_spend(&capture->sideband.spaces.budget, cost, error);
+}

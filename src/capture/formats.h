@@ -10,6 +10,6 @@ bool snapshot_load(struct capture *capture, const char *ini_path, struct error *
 bool raw_load(struct capture *capture, const struct file *file, const struct capture_options *options,
               struct error *error);
 
-/* The errata of FAMILY/MODEL[/STEP]. */
+/* What the options say of the CPU and of address filters goes over what the capture does. */
 bool apply_pt_options(struct capture *capture, const struct capture_options *options,
                       struct pt_config *config, struct error *error);

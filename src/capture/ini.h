@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/map.h"
 #include "base/vec.h"
 
 struct ini_entry {
@@ -14,6 +15,7 @@ struct ini_entry {
 struct ini {
     struct buffer text;
     VEC(struct ini_entry) entries;
+    struct map numbers; /* of each key's last entry, from 1 */
 };
 
 bool ini_read(struct ini *ini, const char *path, struct error *error);

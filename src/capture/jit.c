@@ -13,15 +13,14 @@ struct dump {
     int32_t pid;
     uint64_t mapped_at;
     bool has_ticks, has_usable_clock;
-    struct map offsets; /* of each function's code, by its index */
-    struct space loaded;
-    bool reuses_addresses;
+    struct map offsets;          /* of each function's code, by its index */
+    VEC(struct mapping) untimed; /* all its code, if its clock is of no use */
 };
 
 static void dump_free(struct dump *dump)
 {
     map_free(&dump->offsets);
-    space_free(&dump->loaded);
+    VEC_FREE(&dump->untimed);
 }
 
 bool jit_is_dump(const char *path)
@@ -34,18 +33,16 @@ bool jit_is_dump(const char *path)
 static bool add_code(struct dump *dump, uint64_t stamp, uint64_t address, uint64_t size, uint64_t offset,
                      struct error *error)
 {
-    struct mapping mapping = {address, address + MIN(size, ~address), offset, dump->image}, old;
+    struct mapping mapping = {address, address + MIN(size, ~address), offset, dump->image};
     uint64_t time = !dump->has_usable_clock ? 0
                     : dump->has_ticks       ? time_from_ticks(&dump->capture->time, stamp)
                                             : stamp;
-    if (!dump->has_usable_clock) {
-        dump->reuses_addresses |= space_next(&dump->loaded, address, &old) && old.start < mapping.end;
-        if (!space_map(&dump->loaded, mapping, error))
-            return false;
-    }
+    if (!dump->has_usable_clock && size && !VEC_PUSH(&dump->untimed, mapping))
+        return FAIL_MEMORY(error);
     struct sideband_event event = {
         .time = MAX(time, dump->mapped_at), .kind = SIDEBAND_JIT_CODE, .pid = dump->pid, .mapping = mapping};
-    return sideband_add(&dump->capture->sideband, event, error);
+    return capture_spend(dump->capture, 3 * sizeof event, error) &&
+           sideband_add(&dump->capture->sideband, event, error);
 }
 
 static bool read_load(struct dump *dump, uint64_t stamp, struct cursor in, struct error *error)
@@ -71,6 +68,21 @@ static bool read_move(struct dump *dump, uint64_t stamp, struct cursor in, struc
     return in.overrun || !offset || add_code(dump, stamp, address, size, offset, error);
 }
 
+static int by_start(const void *left, const void *right)
+{
+    const struct mapping *a = left, *b = right;
+    return COMPARE(a->start, b->start);
+}
+
+static bool reuses_addresses(struct dump *dump)
+{
+    VEC_SORT(&dump->untimed, by_start);
+    for (size_t i = 1; i < dump->untimed.count; i++)
+        if (dump->untimed.items[i].start < dump->untimed.items[i - 1].end)
+            return true;
+    return false;
+}
+
 static bool read_records(struct dump *dump, struct cursor in, struct error *error)
 {
     while (cursor_left(&in)) {
@@ -78,19 +90,27 @@ static bool read_records(struct dump *dump, struct cursor in, struct error *erro
         uint64_t stamp = cursor_u64(&in);
         struct cursor body = cursor_part(&in, (uint64_t)size - DUMP_RECORD_HEADER_SIZE);
         if (in.overrun)
-            capture_warn(dump->capture, "%s is cut short, so its last code is missing",
+            capture_warn(dump->capture, "%s is cut short or damaged, so its last code is missing",
                          dump->image->binary->path);
         else if (type <= DUMP_CODE_MOVE &&
                  !(type == DUMP_CODE_LOAD ? read_load : read_move)(dump, stamp, body, error))
             return false;
     }
-    if (dump->reuses_addresses)
+    if (reuses_addresses(dump))
         capture_warn(
             dump->capture,
             "%s puts new code at used addresses, but its clock is not the trace's, so the last code is "
             "taken for all; run the JIT compiler with JITDUMP_USE_ARCH_TIMESTAMP=1",
             dump->image->name);
     return true;
+}
+
+/* The largest such file adds to the budget. Each is paid for, as a capture may name one many times. */
+static bool count_as_input(struct capture *capture, const struct binary *file, struct error *error)
+{
+    struct budget *budget = &capture->sideband.spaces.budget;
+    budget->input_size = MAX(budget->input_size, capture->unpacking.input_size + file->size);
+    return budget_spend(budget, file->size, error);
 }
 
 bool jit_load_dump(struct capture *capture, const char *path, int32_t pid, uint64_t time,
@@ -115,6 +135,8 @@ bool jit_load_dump(struct capture *capture, const char *path, int32_t pid, uint6
                      problem.message);
         return true;
     }
+    if (!count_as_input(capture, file, error))
+        return false;
     struct cursor in = cursor_over(file->bytes, file->size);
     cursor_take(&in, MAX(load32(file->bytes + 8), DUMP_HEADER_SIZE));
     dump.has_ticks = load64(file->bytes + DUMP_FLAGS_AT) & DUMP_HAS_TICKS;
@@ -130,43 +152,53 @@ static bool takes_names(const struct image *image)
            (image->kind == IMAGE_FILE && binary && (!binary->elf || binary->header.e_type == ET_CORE));
 }
 
-static bool name_range(const struct space *space, uint64_t start, uint64_t size, struct cursor name)
+static bool name_range(struct capture *capture, const struct space *space, uint64_t start, uint64_t size,
+                       struct cursor name, struct error *error)
 {
     struct mapping mapping = {.end = start};
     while (space_next(space, mapping.end, &mapping) && MAX(mapping.start, start) - start < size) {
         uint64_t from = MAX(mapping.start, start);
+        if (!capture_spend(capture, sizeof mapping + cursor_left(&name), error))
+            return false;
         if (takes_names(mapping.image) && !mapping_add_name(&mapping, from, size - (from - start),
                                                             (const char *)name.at, cursor_left(&name)))
-            return false;
+            return FAIL_MEMORY(error);
     }
     return true;
 }
 
-static bool runs_anonymous_code(const struct space *space, const struct space *kernel)
+/* `answers` holds 1 + the answer for each base so far, as many processes may share one. */
+static bool runs_anonymous_code(const struct space *space, const struct space *kernel, struct map *answers)
 {
-    for (; space != kernel; space = space->beneath)
-        VEC_EACH (mapping, &space->mappings)
-            if (takes_names(mapping->image))
-                return true;
+    for (const struct space *layer = space; layer != kernel; layer = layer->beneath) {
+        uint64_t known = map_get(answers, (uintptr_t)layer);
+        bool answer = known > 1;
+        for (size_t i = 0; !known && !answer && i < layer->mappings.count; i++)
+            answer = takes_names(layer->mappings.items[i].image);
+        if (!known && layer != space)
+            (void)map_add(answers, (uintptr_t)layer, 1 + answer);
+        if (answer)
+            return true;
+    }
     return false;
 }
 
-static bool load_names_of(struct capture *capture, const struct task *leader)
+static bool load_names_of(struct capture *capture, int32_t pid, const struct space *space,
+                          struct error *error)
 {
-    const struct space *space = process_latest_space(leader->process);
     char path[32];
     struct error ignored;
-    if (!runs_anonymous_code(space, capture->sideband.kernel.epochs.items->space))
-        return true;
-    snprintf(path, sizeof path, "/tmp/perf-%d.map", leader->pid);
+    snprintf(path, sizeof path, "/tmp/perf-%d.map", pid);
     AUTO(binary_close_at) struct binary *file = finder_find_file(&capture->images.finder, path, &ignored);
     if (!file)
         return true;
+    if (!count_as_input(capture, file, error))
+        return false;
     capture_add_fact(capture, "JIT names", file->path);
     for (struct cursor in = text_over(file->bytes, file->size), line; text_next_line(&in, &line);) {
         uint64_t start, size;
         if (text_next_hex(&line, &start) && text_next_hex(&line, &size) &&
-            !name_range(space, start, size, line))
+            !name_range(capture, space, start, size, line, error))
             return false;
     }
     return true;
@@ -174,10 +206,14 @@ static bool load_names_of(struct capture *capture, const struct task *leader)
 
 bool jit_load_names(struct capture *capture, struct error *error)
 {
+    AUTO(map_free) struct map answers = {0};
     VEC_EACH (history, &capture->sideband.tids) {
         const struct task *task = VEC_LAST(&history->tasks);
-        if (task->pid == task->tid && !load_names_of(capture, task))
-            return FAIL_MEMORY(error);
+        const struct space *space = process_latest_space(task->process);
+        if (task->pid == task->tid &&
+            runs_anonymous_code(space, capture->sideband.kernel.epochs.items->space, &answers) &&
+            !load_names_of(capture, task->pid, space, error))
+            return false;
     }
     return true;
 }

@@ -7,7 +7,7 @@ enum { MAX_NAME = 512, LAST_FUNCTION_SIZE = 4096 };
 
 static bool is_function(const struct kernel_symbol *symbol)
 {
-    return strchr("TtWw", symbol->type) && symbol->name[0] != '$';
+    return symbol->type && strchr("TtWw", symbol->type) && symbol->name[0] != '$';
 }
 
 /* Of the names for one address the last is shown, so the plainest goes there. */

@@ -1,6 +1,6 @@
 #include "capture/kernel_changes.h"
 
-enum { MAX_NEW_CODE = 1 << 30 };
+enum { MAX_NEW_CODE = 1 << 30, PATCHED_BYTE_COST = 64 };
 
 struct twin {
     struct image *original, *image;
@@ -78,13 +78,14 @@ static bool add_new_code(struct patcher *patcher, const struct kernel_change *ch
     image->kind = IMAGE_KERNEL_MADE;
     image->is_unlisted = true;
     image_set_binary(image, NULL, "the kernel made this code itself; record with --kcore");
-    return space_map(patcher->space, mapping, patcher->error) && announce(patcher, change->time, mapping) &&
+    return capture_map(patcher->capture, patcher->space, mapping, patcher->error) &&
+           announce(patcher, change->time, mapping) &&
            (!change->name || name_code(patcher, &mapping, change));
 }
 
 static bool has_room(const struct twin *twin, uint64_t offset, const uint8_t *bytes, uint64_t size)
 {
-    if (offset + size > twin->image->binary->size)
+    if (offset > twin->image->binary->size || size > twin->image->binary->size - offset)
         return false;
     for (uint64_t i = 0; i < size; i++)
         if (map_get(&twin->written, offset + i) && twin->bytes[offset + i] != bytes[i])
@@ -135,9 +136,15 @@ static bool patch(struct patcher *patcher, uint64_t time, const struct mapping *
     if (code && available >= size && memcmp(code, bytes, size) == 0)
         return announce(patcher, time, mapping);
     struct twin *twin = NULL;
-    VEC_EACH (known, &patcher->twins)
-        if (!twin && known->original == home->image && has_room(known, mapping.offset, bytes, size))
-            twin = known;
+    uint64_t cost = size * PATCHED_BYTE_COST + patcher->twins.count;
+    VEC_EACH (known, &patcher->twins) {
+        if (twin || known->original != home->image)
+            continue;
+        twin = has_room(known, mapping.offset, bytes, size) ? known : NULL;
+        cost += size;
+    }
+    if (!capture_spend(patcher->capture, cost, patcher->error))
+        return false;
     if (!twin && !(twin = add_twin(patcher, home->image, mapping_offset_of(home, home->end))))
         return false;
     mapping.image = twin->image;

@@ -6,7 +6,7 @@
 #include "capture/ini.h"
 #include "capture/jit.h"
 #include "capture/perf_format.h"
-#include "capture/unpack.h"
+#include "capture/plain_file.h"
 #include "coresight/etm4_packet.h"
 #include "pt/packet.h"
 
@@ -93,7 +93,6 @@ static const char *describe_other(const struct buffer *start)
         {"UNSPOOLC", "a counts file, which only profile, coverage and the flat report can use"},
         {"simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
         {"\n\x18simpleperf:Etm", "a branch list, which only profile, coverage and the flat report can use"},
-        {"\3757zXZ", "compressed with xz; unpack it first"},
         {"BZh", "compressed with bzip2; unpack it first"},
         {"PK\3\4", "a zip archive; unpack it first"},
     };
@@ -102,6 +101,10 @@ static const char *describe_other(const struct buffer *start)
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (starts_with(start, known[i].magic))
             return known[i].description;
+    if (start->size >= PACKING_MAGIC_SIZE && packing_of(start->bytes) != PACKING_NONE)
+        return "compressed more than once; unpack it first";
+    if (start->size < strlen(PERF_FILE_MAGIC) && memcmp(start->bytes, PERF_FILE_MAGIC, start->size) == 0)
+        return "a perf.data that is cut short in its first bytes";
     if (start->size > TAR_MAGIC_AT + 5 && memcmp(start->bytes + TAR_MAGIC_AT, "ustar", 5) == 0)
         return "a tar archive; unpack it first";
     if (is_text(start))
@@ -130,11 +133,12 @@ static bool add_unmoved_kernel(struct capture *capture, const char *vmlinux, str
            space_overlay(&capture->given_code, &images, error);
 }
 
-/* `path` is NULL for memory. */
+/* `path` is NULL for memory and standard input. */
 static bool load_content(struct capture *capture, const struct file *file, const char *path,
                          const char *kcore_folder, const struct capture_options *options, struct error *error)
 {
     AUTO(buffer_free) struct buffer start = {0};
+    file = plain_file_of(capture, file, error);
     if (!file || (file->size && !file_read_into(file, 0, MIN(file->size, SNIFF_SIZE), &start, error)))
         return false;
     bool is_perf = starts_with(&start, PERF_FILE_MAGIC);
@@ -144,17 +148,11 @@ static bool load_content(struct capture *capture, const struct file *file, const
         return perf_load(capture, file, kcore_folder, options, error);
     if (!add_unmoved_kernel(capture, options->vmlinux, error))
         return false;
-    if (options->raw && (file->size || !path))
+    if (options->raw && (file->size || file->descriptor < 0))
         return raw_load(capture, file, options, error);
     if (path && is_snapshot_ini(path))
         return snapshot_load(capture, path, error);
     return FAIL(error, "%s is no capture: it is %s", capture->path, describe_other(&start));
-}
-
-static bool load_file(struct capture *capture, const char *path, const char *kcore_folder,
-                      const struct capture_options *options, struct error *error)
-{
-    return load_content(capture, unpack_input(capture, path, error), path, kcore_folder, options, error);
 }
 
 static bool load_memory(struct capture *capture, const void *bytes, size_t size,
@@ -162,7 +160,7 @@ static bool load_memory(struct capture *capture, const void *bytes, size_t size,
 {
     const struct file *file =
         capture_adopt_file(capture, file_in_memory(capture->path, bytes, size, error), error);
-    return load_content(capture, unpack_file(capture, file, error), NULL, NULL, options, error);
+    return load_content(capture, file, NULL, NULL, options, error);
 }
 
 static bool load_folder(struct capture *capture, const struct capture_options *options, struct error *error)
@@ -174,7 +172,8 @@ static bool load_folder(struct capture *capture, const struct capture_options *o
         return add_unmoved_kernel(capture, options->vmlinux, error) &&
                snapshot_load(capture, ini_path, error);
     if (access(data, F_OK) == 0)
-        return load_file(capture, data, path_is_folder(kcore_folder) ? kcore_folder : NULL, options, error);
+        return load_content(capture, capture_open_file(capture, data, error), data,
+                            path_is_folder(kcore_folder) ? kcore_folder : NULL, options, error);
     return FAIL(
         error,
         "%s is no capture: it is a folder with neither a snapshot.ini nor the data of perf record --kcore",
@@ -190,9 +189,10 @@ static bool load(struct capture *capture, const char *path, const struct capture
     capture->images.finder.home = home;
     if (!options->raw && path_is_folder(path) && strcmp(path, "-") != 0)
         return load_folder(capture, options, error);
-    return load_file(capture, path,
-                     strcmp(name, "data") == 0 && path_is_folder(kcore_folder) ? kcore_folder : NULL, options,
-                     error);
+    bool has_kcore = strcmp(name, "data") == 0 && path_is_folder(kcore_folder);
+    return load_content(capture, plain_file_open_input(capture, path, error),
+                        strcmp(path, "-") == 0 ? NULL : path, has_kcore ? kcore_folder : NULL, options,
+                        error);
 }
 
 static struct capture *begin(const char *name, const struct capture_options *options, struct error *error)

@@ -7,6 +7,9 @@
 
 #include <sys/utsname.h>
 
+/* The most that is kept of a record, besides its text. */
+enum { RECORD_COST = 2 * sizeof(struct sideband_event) + 32 };
+
 static void read_time_conversion(struct time_conversion *time, struct cursor in)
 {
     uint64_t shift = cursor_u64(&in);
@@ -28,11 +31,16 @@ static bool read_records(struct perf_file *perf, struct perf_aux *aux, struct sa
     while ((result = perf_file_next(perf, &record, error)) == PERF_READ_RECORD) {
         if (record.type == RECORD_TIME_CONV)
             read_time_conversion(&perf->capture->time, record.body);
-        if (!perf_emulated_add(perf->capture, code, &record, error) || !perf_aux_add(aux, &record, error) ||
+        if (!capture_spend(perf->capture, RECORD_COST, error) ||
+            !perf_emulated_add(perf->capture, code, &record, error) ||
+            !perf_aux_add(aux, perf->capture, &record, error) ||
             !perf_sideband_add(pending, perf->capture, &record, error))
             return false;
     }
-    return result == PERF_READ_END && perf_aux_finish(aux, error);
+    if (result != PERF_READ_END || !perf_aux_finish(aux, perf, error))
+        return false;
+    perf_file_warn_of_damage(perf);
+    return true;
 }
 
 static void add_facts(const struct perf_file *perf)
@@ -68,6 +76,8 @@ static bool add_streams(const struct perf_file *perf, const struct perf_aux *aux
     case 0:
         if (perf->capture->is_incomplete)
             return FAIL(error, "%s has no trace: %s", path, *VEC_LAST(&perf->capture->warnings));
+        if (aux->rings.count)
+            return FAIL(error, "%s is damaged: the record that describes its trace is missing", path);
         return FAIL(error,
                     "%s is a perf.data with no instruction trace; record with -e intel_pt// or -e cs_etm//",
                     path);

@@ -9,6 +9,7 @@ struct aux_buffer {
     uint64_t offset, size, reference;
     const struct file *file;
     uint64_t file_offset;
+    uint64_t zeros_at_end; /* that are damage; while mending */
 };
 
 struct aux_stretch {
@@ -22,6 +23,7 @@ struct aux_ring {
     VEC(struct aux_stretch) stretches;
     uint64_t format; /* the flags that give it, from any stretch */
     bool is_snapshot;
+    bool needs_sorting; /* while mending */
 };
 
 struct hardware_id {
@@ -34,17 +36,26 @@ struct perf_aux {
     struct buffer info; /* the words of AUXTRACE_INFO */
     VEC(struct aux_ring) rings;
     struct map ring_numbers;
+    struct map owners;                 /* the CPUs and threads that other records name */
     VEC(struct aux_stretch) stretches; /* until they are dealt out to the rings */
     VEC(struct hardware_id) hardware_ids;
-    bool has_lost_records;
-    bool traces_cpus; /* whichever thread runs on them */
+    /* The buffers vote on what was traced, as one may be damaged. */
+    uint64_t buffer_count, cpu_buffers, thread_buffers, ownerless_buffers;
+    bool traces_cpus;                     /* whichever thread runs on them */
 };
 
 /* Takes what concerns it from any record. */
-bool perf_aux_add(struct perf_aux *aux, struct perf_record *record, struct error *error);
+bool perf_aux_add(struct perf_aux *aux, struct capture *capture, struct perf_record *record,
+                  struct error *error);
 
-/* Deals out the stretches, sorts the rings and trims the buffers' padding. */
-bool perf_aux_finish(struct perf_aux *aux, struct error *error);
+/* Deals out the stretches, mends and sorts the rings, and trims the buffers' padding. */
+bool perf_aux_finish(struct perf_aux *aux, struct perf_file *perf, struct error *error);
+
+/* The thread of all its stretches, or -1. */
+int32_t aux_ring_only_thread(const struct aux_ring *ring);
+
+/* Whether records of other kinds name the ring's CPU or thread. */
+bool aux_ring_is_attested(const struct perf_aux *aux, const struct aux_ring *ring);
 
 /* Drops what each snapshot repeats of the one before, and makes the offsets rise, with a hole where trace is
  * lost. `has_moved` is set if they then no longer fit those of the stretches. */

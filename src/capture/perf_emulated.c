@@ -44,10 +44,8 @@ bool perf_emulated_finish(const struct perf_file *perf, const struct saved_code 
         return true;
     /* A trace without a word on where its timestamps come from, as PTM's is, has the same clock too. */
     capture->time = (struct time_conversion){.is_known = true, .multiplier = 1};
-    for (struct cursor in = perf_file_feature(perf, FEATURE_WARNINGS); cursor_left(&in);) {
-        capture_warn(capture, "%s", cursor_string(&in));
-        capture->is_incomplete = true;
-    }
+    for (struct cursor in = perf_file_feature(perf, FEATURE_WARNINGS); cursor_left(&in);)
+        capture_warn_of_loss(capture, "%s", cursor_string(&in));
     if (!code->image)
         return true;
     char path[32];

@@ -19,6 +19,7 @@ struct loader {
     struct capture *capture;
     struct error *error;
     VEC(struct unit) units;
+    bool has_32_bit_kernel;
     etm_parts parts;
     struct map thread_streams; /* the place of each in the capture, by thread id */
 };
@@ -54,6 +55,7 @@ static bool read_unit(struct loader *loader, struct cursor *in, uint64_t version
     if (is_ete && bit_field(config.registers[TRCDEVARCH], 15, 12) == 4)
         config.family = ETM_V4;
     config.thread_in_vmid = config.registers[TRCCONFIGR] & (TRCCONFIGR_VMID | TRCCONFIGR_VMID_IS_CONTEXT_ID);
+    config.context_id_has_asid = !loader->capture->is_emulated && (is_v3 || loader->has_32_bit_kernel);
     struct source source = source_of_etm(&config);
     unit.source = capture_copy(loader->capture, &source, sizeof source, loader->error);
     return unit.source && (VEC_PUSH(&loader->units, unit) || FAIL_MEMORY(loader->error));
@@ -61,7 +63,7 @@ static bool read_unit(struct loader *loader, struct cursor *in, uint64_t version
 
 static bool read_units(struct loader *loader, const struct perf_aux *aux)
 {
-    struct cursor in = aux->info.size ? cursor_over(aux->info.bytes, aux->info.size) : cursor_over("", 0);
+    struct cursor in = cursor_over_buffer(&aux->info);
     uint64_t version = cursor_u64(&in), count = (uint32_t)cursor_u64(&in);
     cursor_u64(&in);
     if (version > 2)
@@ -87,6 +89,8 @@ static bool apply_hardware_ids(struct loader *loader, const struct perf_aux *aux
     VEC_EACH (id, &aux->hardware_ids) {
         struct unit *unit = loader->units.count == 1 ? loader->units.items : unit_of_cpu(loader, id->cpu);
         uint8_t trace_id = id->value & 0x7f;
+        if (!capture_spend(loader->capture, loader->units.count, loader->error))
+            return false;
         if (bit_field(id->value, 63, 60))
             return FAIL(loader->error, "%s: its trace IDs are recorded in a newer way than is known",
                         loader->capture->path);
@@ -154,10 +158,9 @@ static void warn_of_strays(struct loader *loader, const struct trace_ids *ids,
                            const struct trace_ids *claimed)
 {
     for (unsigned id = FIRST_TRACE_ID; id <= LAST_TRACE_ID; id++) {
-        if (trace_ids_has(ids, id) && !trace_ids_has(claimed, id)) {
-            capture_warn(loader->capture, "trace ID %#x belongs to no CPU, so its data is skipped", id);
-            loader->capture->is_incomplete = true;
-        }
+        if (trace_ids_has(ids, id) && !trace_ids_has(claimed, id))
+            capture_warn_of_loss(loader->capture, "trace ID %#x belongs to no CPU, so its data is skipped",
+                                 id);
     }
 }
 
@@ -189,24 +192,24 @@ static bool add_part(struct loader *loader, const struct etm_part *part)
     struct unit *own = unit_of_cpu(loader, part->ring->cpu >= 0 ? part->ring->cpu : part->stretch.cpu);
     bool is_framed = !(part->stretch.flags & AUX_FLAG_RAW_FORMAT);
     struct trace_ids ids = {{0}};
-    if (is_framed && own && own->source->trace_id == FRAME_NULL_ID && part->stretch.size) {
-        capture_warn(loader->capture, "CPU %d has no valid trace ID, so its data cannot be found", own->cpu);
-        loader->capture->is_incomplete = true;
-    }
+    if (!capture_spend(loader->capture, loader->units.count, loader->error))
+        return false;
+    if (is_framed && own && own->source->trace_id == FRAME_NULL_ID && part->stretch.size)
+        capture_warn_of_loss(loader->capture, "CPU %d has no valid trace ID, so its data cannot be found",
+                             own->cpu);
     if (!is_framed || loader->units.count == 1 || !part->stretch.size)
         return add_segment(loader, part, own ? own : loader->units.items, is_framed);
     return etm_part_visit(part, find_ids, &ids, loader->error) && deal_out_frames(loader, part, own, &ids);
 }
 
-static bool add_ring(struct loader *loader, const struct perf_aux *aux, const struct aux_ring *ring)
+static bool add_ring(struct loader *loader, struct aux_ring *ring)
 {
     struct capture *capture = loader->capture;
     if (ring->cpu < 0 && !perf_add_stream(capture, -1, ring->tid, loader->error))
         return false;
-    return ((ring->cpu >= 0 ||
-             map_add(&loader->thread_streams, (uint32_t)ring->tid, capture->streams.count - 1)) &&
-            etm_parts_add_ring(&loader->parts, aux, ring)) ||
-           FAIL_MEMORY(loader->error);
+    if (ring->cpu < 0 && !map_add(&loader->thread_streams, (uint32_t)ring->tid, capture->streams.count - 1))
+        return FAIL_MEMORY(loader->error);
+    return etm_parts_add_ring(&loader->parts, capture, ring, loader->error);
 }
 
 static int by_time(const void *left, const void *right)
@@ -226,15 +229,24 @@ static int by_cpu_and_thread(const void *left, const void *right)
     return a->cpu != b->cpu ? COMPARE(a->cpu, b->cpu) : COMPARE(a->tid, b->tid);
 }
 
+/* A 64-bit kernel calls itself armv8l to 32-bit programs. */
+static bool has_32_bit_kernel(const struct perf_file *perf)
+{
+    struct cursor feature = perf_file_feature(perf, FEATURE_ARCH);
+    return strncmp(perf_read_string(&feature), "armv7", strlen("armv7")) == 0;
+}
+
 bool perf_load_etm(const struct perf_file *perf, const struct perf_aux *aux, struct error *error)
 {
-    AUTO(loader_free) struct loader loader = {.capture = perf->capture, .error = error};
+    AUTO(loader_free)
+    struct loader loader = {
+        .capture = perf->capture, .error = error, .has_32_bit_kernel = has_32_bit_kernel(perf)};
     if (!read_units(&loader, aux) || !apply_hardware_ids(&loader, aux))
         return false;
     VEC_EACH (unit, &loader.units)
         perf->capture->time.is_known &= unit->counts_system_time;
     VEC_EACH (ring, &aux->rings)
-        if (!add_ring(&loader, aux, ring))
+        if (!add_ring(&loader, ring))
             return false;
     VEC_SORT(&loader.parts, by_time);
     VEC_EACH (part, &loader.parts)

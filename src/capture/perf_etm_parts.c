@@ -1,10 +1,13 @@
 #include "capture/perf_etm_parts.h"
 
-enum { PADDING_LIMIT = 8 };
+#include "coresight/frames.h"
+
+enum { PADDING_LIMIT = 8, IGNORE_PACKET = 0x70 };
 
 struct cutter {
     const struct aux_ring *ring;
     etm_parts *parts;
+    int32_t only_thread;
 };
 
 /* The last buffer that starts at or before an offset, or the first. */
@@ -68,41 +71,97 @@ static bool add_announced(const struct cutter *cutter, struct aux_stretch stretc
     return true;
 }
 
-/* Trace whose record is missing. It is taken to be of the format and time of `next`. */
-static bool add_unannounced(const struct cutter *cutter, struct aux_stretch next, uint64_t from, uint64_t to)
+/* Between two stretches, the TRBE driver fills the ring with Ignore packets. */
+static bool is_filler(const struct etm_part *part, bool *answer, struct error *error)
 {
-    next.flags &= AUX_FLAG_RAW_FORMAT;
-    next.cpu = next.tid = -1;
-    for (struct etm_part part; from < to; from = part.stretch.offset + part.stretch.size) {
-        part = first_part_in(cutter->ring, next, from, to);
-        if (!part.stretch.size)
-            break;
-        if (part.stretch.size >= PADDING_LIMIT && !VEC_PUSH(cutter->parts, part))
-            return false;
-    }
+    uint8_t bytes[256];
+    uint64_t within = part->stretch.offset - part->buffer->offset;
+    size_t size = (size_t)MIN(MIN(part->stretch.size, part->buffer->size - within), sizeof bytes), same = 0;
+    if (!file_read(part->buffer->file, part->buffer->file_offset + within, bytes, size, error))
+        return false;
+    while (same < size && bytes[same] == IGNORE_PACKET)
+        same++;
+    *answer = same == size;
     return true;
 }
 
-bool etm_parts_add_ring(etm_parts *parts, const struct perf_aux *aux, const struct aux_ring *ring)
+/* Trace whose record is missing. It is taken to be of the format and time of `next`. Nothing says that there
+ * was any before the ring's first buffer, or after its last. */
+static bool add_unannounced(const struct cutter *cutter, struct aux_stretch next, uint64_t from, uint64_t to,
+                            struct error *error)
 {
-    const struct cutter cutter = {ring, parts};
-    struct aux_stretch stretch = {.flags = ring->format};
-    uint64_t covered = 0;
-    VEC_EACH (announced, &ring->stretches) {
-        stretch = *announced;
-        /* Of a ring that overwrites itself, the record gives the end. */
-        if (stretch.flags & PERF_AUX_FLAG_OVERWRITE) {
-            stretch.size = MIN(stretch.size, stretch.offset);
-            stretch.offset -= stretch.size;
-        }
-        /* Otherwise what lies between two stretches is a driver's padding. */
-        if ((aux->has_lost_records && !add_unannounced(&cutter, stretch, covered, stretch.offset)) ||
-            !add_announced(&cutter, stretch))
-            return false;
-        covered = MAX(covered, stretch.offset + stretch.size);
+    const struct aux_ring *ring = cutter->ring;
+    if (!ring->buffers.count)
+        return true;
+    next.flags &= AUX_FLAG_RAW_FORMAT;
+    next.cpu = -1;
+    next.tid = cutter->only_thread;
+    next.offset = MAX(from, ring->buffers.items->offset);
+    to = MIN(to, end_of(VEC_LAST(&ring->buffers)));
+    if (to <= next.offset || (next.size = to - next.offset) < PADDING_LIMIT)
+        return true;
+    struct etm_part part = first_part_in(ring, next, next.offset, to);
+    bool skips = false;
+    return (!part.stretch.size || is_filler(&part, &skips, error)) &&
+           (skips || add_announced(cutter, next) || FAIL_MEMORY(error));
+}
+
+/* Both buffers and stretches begin with their offset and size. */
+static int by_offset(const void *left, const void *right)
+{
+    uint64_t a = load64(left), b = load64(right);
+    return a != b ? COMPARE(a, b)
+                  : COMPARE(load64((const uint64_t *)left + 1), load64((const uint64_t *)right + 1));
+}
+
+/* Afterwards no two buffers overlap, so no byte is decoded twice. */
+static void order_buffers(struct capture *capture, struct aux_ring *ring)
+{
+    VEC_SORT(&ring->buffers, by_offset);
+    for (size_t i = 1; i < ring->buffers.count; i++) {
+        struct aux_buffer *buffer = &ring->buffers.items[i - 1];
+        uint64_t room = buffer[1].offset - buffer->offset;
+        if (buffer->size > room && buffer->size - room >= PADDING_LIMIT)
+            capture_warn_of_loss(capture,
+                                 "some of its trace is given the same place as other trace, and is skipped");
+        buffer->size = MIN(buffer->size, room);
     }
-    stretch.time = UINT64_MAX - 1;
-    return add_unannounced(&cutter, stretch, covered, UINT64_MAX);
+}
+
+static void order_stretches(struct aux_ring *ring)
+{
+    VEC_EACH (stretch, &ring->stretches) {
+        /* Of a ring that overwrites itself, the record gives the end. */
+        if (stretch->flags & PERF_AUX_FLAG_OVERWRITE) {
+            stretch->size = MIN(stretch->size, stretch->offset);
+            stretch->offset -= stretch->size;
+        }
+    }
+    VEC_SORT(&ring->stretches, by_offset);
+    VEC_EACH (stretch, &ring->stretches) {
+        uint64_t end = stretch < VEC_LAST(&ring->stretches) ? stretch[1].offset : UINT64_MAX;
+        stretch->size = MIN(stretch->size, end - stretch->offset);
+    }
+}
+
+bool etm_parts_add_ring(etm_parts *parts, struct capture *capture, struct aux_ring *ring, struct error *error)
+{
+    const struct cutter cutter = {ring, parts, aux_ring_only_thread(ring)};
+    struct aux_stretch last = {.flags = ring->format};
+    uint64_t covered = 0;
+    order_buffers(capture, ring);
+    order_stretches(ring);
+    VEC_EACH (stretch, &ring->stretches) {
+        if (!add_unannounced(&cutter, *stretch, covered, stretch->offset, error) ||
+            !(add_announced(&cutter, *stretch) || FAIL_MEMORY(error)))
+            return false;
+        last = *stretch;
+        covered =
+            stretch->offset + round_up(stretch->size, stretch->flags & AUX_FLAG_RAW_FORMAT ? 1 : FRAME_SIZE);
+        covered = covered < stretch->offset ? UINT64_MAX : covered;
+    }
+    last.time = UINT64_MAX - 1;
+    return add_unannounced(&cutter, last, covered, UINT64_MAX, error);
 }
 
 bool etm_part_visit(const struct etm_part *part, bool (*visit)(void *, struct extent, struct error *),

@@ -12,8 +12,9 @@ struct etm_part {
 
 typedef VEC(struct etm_part) etm_parts;
 
-/* False if memory ran out. */
-bool etm_parts_add_ring(etm_parts *parts, const struct perf_aux *aux, const struct aux_ring *ring);
+/* Puts the ring's buffers and stretches in order first. */
+bool etm_parts_add_ring(etm_parts *parts, struct capture *capture, struct aux_ring *ring,
+                        struct error *error);
 
 /* Calls `visit` for the part's bytes in each buffer. */
 bool etm_part_visit(const struct etm_part *part, bool (*visit)(void *, struct extent, struct error *),

@@ -3,13 +3,13 @@
 
 #include "base/cursor.h"
 #include "capture/capture.h"
-#include "capture/perf_format.h"
-#include "capture/unpack.h"
+#include "capture/perf_packed.h"
 
 struct perf_attr {
     uint32_t type;
-    uint64_t config, sample_type;
-    bool has_sample_id, excludes_kernel;
+    uint64_t config;
+    uint64_t id_fields; /* the bits of sample_type that make up its sample_id */
+    bool excludes_kernel;
 };
 
 struct perf_record {
@@ -35,40 +35,35 @@ struct perf_file {
     bool traces_kernel; /* once the trace's event is known */
     struct buffer features[FEATURE_COUNT];
 
-    uint64_t next, end, record_count;
-    struct perf_section later; /* the records that follow those */
-    struct buffer chunk;
-    uint64_t chunk_offset;
-
-    struct unpacker *unpacker; /* once a compressed record is met */
-    struct buffer packed, unpacked;
-    struct cursor packed_left;
-    size_t unpacked_at;
+    struct perf_walk walk;
+    struct perf_section later; /* the records that follow those of the walk */
+    uint64_t record_count;
+    bool lacks_end; /* and the capture has been warned of that */
+    struct perf_packed packed;
     struct file *unpacked_trace;
     struct buffer split; /* the parts so far of a long record */
 };
-
-enum perf_read { PERF_READ_RECORD, PERF_READ_END, PERF_READ_FAILED };
 
 bool perf_file_open(struct perf_file *perf, struct capture *capture, const struct file *file,
                     struct error *error);
 void perf_file_close(struct perf_file *perf);
 
-/* Compressed and split records come as those that they hold. A file that is cut short or damaged ends early,
- * with a warning in the capture. */
+/* Compressed and split records come as those that they hold. Damage is passed over. */
 enum perf_read perf_file_next(struct perf_file *perf, struct perf_record *record, struct error *error);
 
 bool perf_file_add_attr(struct perf_file *perf, struct cursor attr_bytes, struct cursor ids,
                         struct error *error);
-void perf_file_warn_of_loss(struct perf_file *perf, const char *what, uint64_t offset);
+void perf_file_warn_of_cut(struct perf_file *perf, uint64_t offset);
+
+/* Once the rings are mended. */
+void perf_file_warn_of_damage(const struct perf_file *perf);
 
 /* The first event of a PMU, or NULL. */
 const struct perf_attr *perf_file_attr_of_type(const struct perf_file *perf, uint64_t type);
 
 static inline struct cursor perf_file_feature(const struct perf_file *perf, unsigned feature)
 {
-    const struct buffer *bytes = &perf->features[feature];
-    return bytes->size ? cursor_over(bytes->bytes, bytes->size) : cursor_over("", 0);
+    return cursor_over_buffer(&perf->features[feature]);
 }
 
 /* A string as features hold it, after its length. */

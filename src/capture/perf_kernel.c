@@ -52,7 +52,7 @@ static bool map_records(struct loader *loader, enum image_kind kind)
     VEC_EACH (mapping, &loader->kernel->mappings) {
         if (mapping->image->kind != kind)
             continue;
-        if (!space_map(&loader->space, *mapping, loader->error))
+        if (!capture_map(loader->capture, &loader->space, *mapping, loader->error))
             return false;
         loader->has_modules |= kind == IMAGE_MODULE;
     }
@@ -66,7 +66,7 @@ static bool map_segments(struct loader *loader, uint64_t shift)
         uint64_t start = segment->address + shift;
         struct mapping mapping = {start, start + MIN(segment->size, ~start), segment->offset, loader->image};
         if ((segment->executable || binary->header.e_type == ET_CORE) &&
-            !space_map(&loader->space, mapping, loader->error))
+            !capture_map(loader->capture, &loader->space, mapping, loader->error))
             return false;
     }
     return true;
@@ -189,16 +189,40 @@ static bool note_origins(struct loader *loader, const char *given, const char *r
            space_overlay(origins, &files.space, loader->error);
 }
 
-static bool load_kcore(struct loader *loader, const char *folder)
+static bool is_cut_short(const struct binary *core)
 {
-    struct binary *kcore = binary_open(capture_text(loader->capture, "%s/kcore", folder), loader->error);
-    if (!kcore)
-        return false;
+    GElf_Phdr header;
+    size_t count = 0;
+    elf_getphdrnum(core->elf, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!gelf_getphdr(core->elf, (int)i, &header) ||
+            header.p_filesz > core->size - MIN(header.p_offset, core->size))
+            return true;
+    return !count;
+}
+
+/* NULL, with a warning, if it is of no use. */
+static struct binary *open_kcore(struct capture *capture, const char *folder)
+{
+    struct error problem;
+    struct binary *kcore = binary_open(capture_text(capture, "%s/kcore", folder), &problem);
+    if (kcore && kcore->segments.count && is_cut_short(kcore))
+        capture_warn(capture, "%s is cut short, so some of the kernel's code is missing", kcore->path);
+    if (kcore && kcore->segments.count)
+        return kcore;
+    if (kcore)
+        error_set(&problem, "%s is cut short, or is no ELF core", kcore->path);
+    capture_warn(capture, "the copy of the kernel's code is not used: %s", problem.message);
+    binary_close(kcore);
+    return NULL;
+}
+
+static bool load_kcore(struct loader *loader, struct binary *kcore)
+{
     image_set_binary(loader->image, kcore, NULL);
     VEC_EACH (mapping, &loader->kernel->mappings)
         mapping->image->is_unlisted = mapping->image != loader->image;
-    return (kcore->elf || FAIL(loader->error, "%s is not an ELF file", kcore->path)) &&
-           map_segments(loader, 0);
+    return map_segments(loader, 0);
 }
 
 static bool apply_kallsyms(struct loader *loader, const uint8_t *text, size_t size)
@@ -223,12 +247,17 @@ static bool load_names(struct loader *loader, const char *given, const char *kco
     const struct buffer *own = &loader->kernel->kallsyms;
     if (!given && own->size)
         return apply_kallsyms(loader, own->bytes, own->size);
-    struct error ignored;
+    const char *path =
+        given || !kcore_folder ? given : capture_text(loader->capture, "%s/kallsyms", kcore_folder);
+    struct error problem;
     AUTO(binary_close_at)
-    struct binary *file =
-        given          ? binary_open(given, loader->error)
-        : kcore_folder ? binary_open(capture_text(loader->capture, "%s/kallsyms", kcore_folder), &ignored)
-                       : finder_find_kallsyms(&loader->image->build_id);
+    struct binary *file = path ? binary_open(path, given ? loader->error : &problem)
+                               : finder_find_kallsyms(&loader->image->build_id);
+    if (path && !given && !file)
+        capture_warn(loader->capture, "the copy of the kernel's names is not used: %s", problem.message);
+    else if (path && !given && file->bytes[file->size - 1] != '\n')
+        capture_warn(loader->capture, "%s is cut short, so some of the kernel's names are missing or wrong",
+                     path);
     return file ? apply_kallsyms(loader, file->bytes, file->size) : !given;
 }
 
@@ -247,8 +276,9 @@ bool perf_kernel_finish(struct perf_kernel *kernel, const struct perf_file *perf
         return true;
     if (!loader.image && !(loader.image = images_intern(&capture->images, KERNEL_IMAGE_NAME, NULL, error)))
         return false;
-    if (!(kcore_folder ? load_kcore(&loader, kcore_folder) && note_origins(&loader, options->vmlinux, release)
-                       : load_files(&loader, options->vmlinux, release)) ||
+    struct binary *kcore = kcore_folder ? open_kcore(capture, kcore_folder) : NULL;
+    if (!(kcore ? load_kcore(&loader, kcore) && note_origins(&loader, options->vmlinux, release)
+                : load_files(&loader, options->vmlinux, release)) ||
         !load_names(&loader, options->kallsyms, kcore_folder))
         return false;
     return kernel_changes_apply(&kernel->changes, &loader.space, capture, error);

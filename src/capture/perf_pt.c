@@ -31,6 +31,22 @@ static void mark_loss(struct stream *stream)
         VEC_LAST(&stream->segments)->ends_in_loss = true;
 }
 
+static bool add_hint(struct ring_loader *loader, uint64_t end, const struct aux_stretch *stretch)
+{
+    return VEC_PUSH(&loader->stream->hints, (struct time_hint){end, stretch->time, stretch->tid}) || FAIL_MEMORY(loader->error);
+}
+
+/* The rest of the stream is of the next stretch, whose end is missing. If no record tells of that, it is taken
+ * to be of the ring's only thread. */
+static bool hint_at_rest(struct ring_loader *loader, const struct aux_ring *ring)
+{
+    struct stream *stream = loader->stream;
+    if (!ring->stretches.count || (stream->hints.count && VEC_LAST(&stream->hints)->end == stream_size(stream)))
+        return true;
+    struct aux_stretch rest = {.time = UINT64_MAX - 1, .tid = aux_ring_only_thread(ring)};
+    return add_hint(loader, stream_size(stream), loader->stretch < loader->stretches_end ? loader->stretch : &rest);
+}
+
 static bool add_buffer(struct ring_loader *loader, const struct aux_buffer *buffer)
 {
     struct stream *stream = loader->stream;
@@ -45,9 +61,8 @@ static bool add_buffer(struct ring_loader *loader, const struct aux_buffer *buff
             break;
         if (stretch_end < loader->offset)
             continue;
-        if (!VEC_PUSH(&stream->hints, (struct time_hint){stream_size(stream) + (stretch_end - loader->offset),
-                                                         stretch->time, stretch->tid}))
-            return FAIL_MEMORY(loader->error);
+        if (!add_hint(loader, stream_size(stream) + (stretch_end - loader->offset), stretch))
+            return false;
         if (stretch->flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) {
             if (!append(loader, buffer, stretch_end))
                 return false;
@@ -75,6 +90,8 @@ static bool add_ring(struct capture *capture, const struct aux_ring *ring, struc
     VEC_EACH (buffer, &ring->buffers)
         if (!add_buffer(&loader, buffer))
             return false;
+    if (!hint_at_rest(&loader, ring))
+        return false;
     for (; loader.stretch < loader.stretches_end; loader.stretch++)
         if (loader.stretch->size && !(loader.stretch->flags & PERF_AUX_FLAG_OVERWRITE))
             mark_loss(loader.stream);

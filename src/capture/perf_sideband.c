@@ -5,6 +5,7 @@
 #include "code/apk.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <sys/mman.h>
 
 static struct sideband_event read_thread(struct perf_record *record, enum sideband_kind kind)
@@ -25,27 +26,56 @@ static bool is_anonymous(const char *name)
     return !name[0];
 }
 
-/* If the mapping is of a library in an APK, makes it that library's. */
-static const char *look_into_apk(struct capture *capture, const char *name, struct mapping *mapping)
+static struct apk_place look_into_apk(struct capture *capture, const char *path, uint64_t offset)
 {
     struct error ignored;
     struct apk_entry entry;
-    AUTO(binary_close_at) struct binary *archive = finder_find_file(&capture->images.finder, name, &ignored);
-    if (!archive || !apk_entry_at(archive, mapping->offset, &entry))
-        return name;
-    mapping->offset -= entry.offset;
-    return capture_text(capture, "%s" APK_SEPARATOR "%.*s", name, (int)entry.name_length, entry.name);
+    struct apk_place place = {.archive = capture_text(capture, "%s", path), .offset = offset};
+    AUTO(binary_close_at) struct binary *archive = finder_find_file(&capture->images.finder, path, &ignored);
+    bool is_found = archive && apk_entry_at(archive, offset, &entry);
+    place.name =
+        is_found ? capture_text(capture, "%s" APK_SEPARATOR "%.*s", path, (int)entry.name_length, entry.name)
+                 : place.archive;
+    place.entry_offset = is_found ? entry.offset : 0;
+    return place;
 }
 
-static bool add_user_map(struct capture *capture, struct sideband_event event, const char *name,
-                         const struct build_id *build_id, struct error *error)
+/* If the mapping is of a library in an APK, makes it that library's. Each look reads the whole directory. */
+static bool resolve_apk(struct perf_sideband *pending, struct capture *capture, const char **name,
+                        struct mapping *mapping, struct error *error)
 {
+    enum { LOOK_COST = 1 << 17 };
+    uint64_t key = map_key_of_string(*name) ^ hash_mix(mapping->offset) >> 1, number;
+    for (; (number = map_get(&pending->apk_numbers, key)); key++) {
+        const struct apk_place *known = &pending->apk_places.items[number - 1];
+        if (known->offset == mapping->offset && strcmp(known->archive, *name) == 0)
+            break;
+    }
+    if (!number) {
+        if (!capture_spend(capture, LOOK_COST, error))
+            return false;
+        number = pending->apk_places.count + 1;
+        if (!VEC_PUSH(&pending->apk_places, look_into_apk(capture, *name, mapping->offset)) ||
+            !map_add(&pending->apk_numbers, key, number))
+            return FAIL_MEMORY(error);
+    }
+    *name = pending->apk_places.items[number - 1].name;
+    mapping->offset -= pending->apk_places.items[number - 1].entry_offset;
+    return true;
+}
+
+static bool add_user_map(struct perf_sideband *pending, struct capture *capture, struct sideband_event event,
+                         const char *name, const struct build_id *build_id, struct error *error)
+{
+    char anonymous[64];
     bool has_no_file = is_anonymous(name) && !build_id->size;
     if (has_no_file) {
-        name = capture_text(capture, "[anonymous memory of process %d]", event.pid);
+        snprintf(anonymous, sizeof anonymous, "[anonymous memory of process %d]", event.pid);
+        name = anonymous;
         event.mapping.offset = event.mapping.start;
     } else if (fnmatch("*.apk", name, 0) == 0) {
-        name = look_into_apk(capture, name, &event.mapping);
+        if (!resolve_apk(pending, capture, &name, &event.mapping, error))
+            return false;
     } else if (strcmp(name, "[vdso]") == 0 && event.mapping.end <= BIT(32) && !capture->is_emulated) {
         name = "[vdso32]";
     }
@@ -80,7 +110,7 @@ static bool add_map(struct perf_sideband *pending, struct capture *capture, stru
     if (mode == PERF_RECORD_MISC_KERNEL)
         return perf_kernel_add_mapping(&pending->kernel, capture, event.mapping, name, &build_id, error);
     if (!jit_is_dump(name))
-        return add_user_map(capture, event, name, &build_id, error);
+        return add_user_map(pending, capture, event, name, &build_id, error);
     return VEC_PUSH(&pending->jit_dumps,
                     (struct mapped_dump){capture_text(capture, "%s", name), event.pid, event.time}) ||
            FAIL_MEMORY(error);
@@ -122,6 +152,14 @@ static bool add_switch(struct capture *capture, struct perf_record *record, stru
     return sideband_add(&capture->sideband, event, error);
 }
 
+static bool add_traced_thread(struct perf_sideband *pending, struct capture *capture, const struct perf_record *record, struct error *error)
+{
+    struct sideband_event event = {.time = UINT64_MAX, .kind = SIDEBAND_TRACED, .pid = record->pid, .tid = record->tid};
+    if (record->tid <= 0 || map_get(&pending->traced_threads, (uint32_t)record->tid))
+        return true;
+    return (map_add(&pending->traced_threads, (uint32_t)record->tid, 1) || FAIL_MEMORY(error)) && sideband_add(&capture->sideband, event, error);
+}
+
 bool perf_sideband_add(struct perf_sideband *pending, struct capture *capture, struct perf_record *record,
                        struct error *error)
 {
@@ -137,6 +175,7 @@ bool perf_sideband_add(struct perf_sideband *pending, struct capture *capture, s
     case PERF_RECORD_ITRACE_START:
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE: return add_switch(capture, record, error);
+    case PERF_RECORD_AUX: return add_traced_thread(pending, capture, record, error);
     case PERF_RECORD_LOST:
         capture_warn(capture,
                      "the kernel lost records while recording, so threads and mappings may be missing");
@@ -194,4 +233,7 @@ void perf_sideband_free(struct perf_sideband *pending)
 {
     perf_kernel_free(&pending->kernel);
     VEC_FREE(&pending->jit_dumps);
+    VEC_FREE(&pending->apk_places);
+    map_free(&pending->apk_numbers);
+    map_free(&pending->traced_threads);
 }

@@ -9,10 +9,19 @@ struct mapped_dump {
     uint64_t time;
 };
 
+/* What an APK was found to have at an offset. */
+struct apk_place {
+    const char *archive, *name;
+    uint64_t offset, entry_offset;
+};
+
 /* What has to wait until the whole file is read. */
 struct perf_sideband {
     struct perf_kernel kernel;
     VEC(struct mapped_dump) jit_dumps;
+    struct map traced_threads;
+    VEC(struct apk_place) apk_places;
+    struct map apk_numbers; /* places in that, from 1 */
 };
 
 /* Takes what concerns it from any record. */

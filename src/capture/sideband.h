@@ -16,6 +16,7 @@ enum sideband_kind {
     SIDEBAND_EXIT,
     SIDEBAND_SWITCH,
     SIDEBAND_TRACE_START, /* a switch, but only a thread's first to each CPU */
+    SIDEBAND_TRACED,      /* tells a thread's process, in case nothing else does */
 };
 
 struct sideband_event {
@@ -72,6 +73,7 @@ struct replacement {
 
 struct sideband {
     VEC(struct sideband_event) events;
+    struct space_pool spaces;
     struct process kernel;
     struct space_views *views;
     VEC(struct process *) processes;

@@ -1,8 +1,8 @@
 #include "capture/simpleperf.h"
 
-#include <inttypes.h>
-
 #include "base/protobuf.h"
+
+#include <inttypes.h>
 
 enum file_type { FILE_KERNEL, FILE_MODULE, FILE_ELF, FILE_DEX, FILE_SYMBOL_MAP };
 

@@ -7,6 +7,8 @@
 
 #include <strings.h>
 
+enum { MAX_DEVICES = 4096, ENTRY_COST = 128, PATH_COST = 1024 };
+
 struct device {
     struct ini ini;
     const char *path, *name, *type;
@@ -52,10 +54,15 @@ static bool starts_with(const char *text, const char *prefix)
 
 static bool read_device(struct snapshot *snapshot, const char *file_name)
 {
+    if (snapshot->devices.count == MAX_DEVICES)
+        return FAIL(snapshot->error, "%s: the snapshot lists more than %d devices", snapshot->capture->path,
+                    MAX_DEVICES);
     if (!VEC_PUSH(&snapshot->devices, (struct device){.path = resolve(snapshot, file_name)}))
         return FAIL_MEMORY(snapshot->error);
     struct device *device = VEC_LAST(&snapshot->devices);
-    if (!ini_read(&device->ini, device->path, snapshot->error))
+    if (!ini_read(&device->ini, device->path, snapshot->error) ||
+        !capture_spend(snapshot->capture, device->ini.text.size + ENTRY_COST * device->ini.entries.count,
+                       snapshot->error))
         return false;
     const char *class = ini_get(&device->ini, "device", "class"),
                *type = ini_get(&device->ini, "device", "type");
@@ -80,6 +87,8 @@ static bool map_dump(struct snapshot *snapshot, const struct device *core, const
     const char *file = ini_get(&core->ini, section, "file");
     if (!file || !ini_get(&core->ini, section, "address"))
         return FAIL(snapshot->error, "%s: [%s] needs a file and an address", core->path, section);
+    if (!capture_spend(snapshot->capture, PATH_COST + strlen(file) * ENTRY_COST, snapshot->error))
+        return false;
     struct mapping mapping = {
         .image = images_intern_local(&snapshot->capture->images, resolve(snapshot, file), snapshot->error)};
     uint64_t length = 0;
@@ -88,12 +97,15 @@ static bool map_dump(struct snapshot *snapshot, const struct device *core, const
         !read_dump_number(snapshot, core, section, "length", &length))
         return false;
     const struct binary *dump = image_binary(mapping.image);
+    uint64_t held = dump ? dump->size - MIN(dump->size, mapping.offset) : 0;
+    if (dump && held < length)
+        capture_warn(snapshot->capture, "the memory dump %s is shorter than [%s] says", dump->path, section);
     if (dump)
-        length = MIN(length ? length : UINT64_MAX, dump->size - MIN(dump->size, mapping.offset));
+        length = length ? MIN(length, held) : held;
     else if (!length)
         capture_warn(snapshot->capture, "a memory dump is missing: %s", mapping.image->problem);
     mapping.end = mapping.start + MIN(length, ~mapping.start);
-    return space_map(core->space, mapping, snapshot->error);
+    return capture_map(snapshot->capture, core->space, mapping, snapshot->error);
 }
 
 /* Where dumps overlap, the first one counts. */
@@ -108,7 +120,8 @@ static bool map_dumps(struct snapshot *snapshot, struct device *core)
     return core->space && space_overlay(core->space, &snapshot->capture->given_code, snapshot->error);
 }
 
-static struct device *core_of(const struct snapshot *snapshot, const struct device *source)
+/* `*core` stays NULL if the source has none. */
+static bool find_core(const struct snapshot *snapshot, const struct device *source, struct device **core)
 {
     const char *name = NULL;
     VEC_EACH (entry, &snapshot->trace.entries) {
@@ -116,14 +129,17 @@ static struct device *core_of(const struct snapshot *snapshot, const struct devi
             continue;
         name = entry->key;
         VEC_EACH (device, &snapshot->devices)
-            if (strcasecmp(device->name, name) == 0)
-                return device;
+            *core = !*core && strcasecmp(device->name, name) == 0 ? device : *core;
+        if (*core)
+            return true;
+        if (!capture_spend(snapshot->capture, 4 * snapshot->devices.count, snapshot->error))
+            return false;
     }
     if (name)
         capture_warn(snapshot->capture,
                      "%s traces the core %s, but no device has that name, so its code is missing",
                      source->name, name);
-    return NULL;
+    return true;
 }
 
 /* The section of the source's buffer, or NULL if it has none. With one buffer, the list may be left out. */
@@ -161,9 +177,11 @@ static bool open_buffer(struct snapshot *snapshot, const char *section, struct t
         return FAIL(error, "the trace buffer [%s] has no file", section);
     if (format && !buffer->is_framed && strcasecmp(format, "source_data") != 0)
         return FAIL(error, "the trace buffer [%s] has the unknown format '%s'", section, format);
-    buffer->file = capture_adopt_file(snapshot->capture, file_open(resolve(snapshot, name), error), error);
+    buffer->file = capture_open_file(snapshot->capture, resolve(snapshot, name), error);
     if (buffer->file && buffer->is_framed)
         buffer->file = framed_without_syncs(snapshot->capture, buffer->file, is_dstream, error);
+    if (buffer->file && !buffer->file->size)
+        capture_warn_of_loss(snapshot->capture, "the trace buffer %s is empty", buffer->file->path);
     return buffer->file && (VEC_PUSH(&snapshot->buffers, *buffer) || FAIL_MEMORY(error));
 }
 
@@ -206,7 +224,7 @@ static bool add_source(struct snapshot *snapshot, const struct device *device)
     struct stream *stream = capture_add_stream(capture, device->name, error);
     const char *section = buffer_section_of(snapshot, device);
     enum etm_family family;
-    if (!stream)
+    if (!stream || !capture_spend(capture, snapshot->trace.text.size, error))
         return false;
     if (!family_of(device->type, &family)) {
         stream->skip_reason =
@@ -214,8 +232,9 @@ static bool add_source(struct snapshot *snapshot, const struct device *device)
         return true;
     }
     struct etm_config config = etm_default_config(family);
-    struct device *core = core_of(snapshot, device);
-    if (!read_registers(snapshot, device, &config) || (core && !core->space && !map_dumps(snapshot, core)))
+    struct device *core = NULL;
+    if (!find_core(snapshot, device, &core) || !read_registers(snapshot, device, &config) ||
+        (core && !core->space && !map_dumps(snapshot, core)))
         return false;
     config.is_m_profile = etm_looks_m_profile(&config) || (core && starts_with(core->type, "Cortex-M"));
     stream->space = core ? core->space : &capture->given_code;

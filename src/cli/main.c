@@ -7,6 +7,7 @@
 #include "cli/input.h"
 #include "cli/process.h"
 #include "cli/progress_bar.h"
+#include "cli/shrink_guard.h"
 #include "unspool/unspool.h"
 
 #include <stdarg.h>
@@ -108,6 +109,7 @@ static int run_without_command(int argc, char **argv, struct error *error)
 int main(int argc, char **argv)
 {
     struct error error = {0};
+    shrink_guard_install();
     const struct command *command = argc > 1 ? command_named(argv[1]) : NULL;
     process_prepare(command && command->runs_program);
     int status = command ? run(command, argc - 2, argv + 2, &error) : run_without_command(argc, argv, &error);

@@ -1,6 +1,6 @@
 #include "code/binary.h"
 
-#include "base/file.h"
+#include "base/unpacker.h"
 
 #include <elfutils/libdwelf.h>
 #include <sys/mman.h>
@@ -89,15 +89,17 @@ struct binary *binary_blank(const char *name, uint64_t size, uint8_t **bytes, st
 
 static struct binary *unpack_module(const struct file *file, struct error *error)
 {
-    size_t size;
-    elf_version(EV_CURRENT);
-    Elf *elf = dwelf_elf_begin(file->descriptor);
-    const char *bytes = elf_kind(elf) == ELF_K_ELF ? elf_rawfile(elf, &size) : NULL;
-    struct binary *binary = bytes ? binary_copy(file->path, bytes, size, error) : NULL;
-    if (!bytes)
-        error_set(error, "%s: cannot unpack the module", file->path);
-    elf_end(elf);
-    return binary;
+    AUTO(buffer_free) struct buffer plain = {0};
+    struct unpack_meter meter = unpack_meter_for(file->size);
+    uint8_t start[PACKING_MAGIC_SIZE] = {0};
+    if (!file_read(file, 0, start, MIN(sizeof start, file->size), error))
+        return NULL;
+    struct packed_range whole = {packing_of(start), file, 0, file->size};
+    if (whole.packing == PACKING_NONE ? file_read_into(file, 0, file->size, &plain, error)
+                                      : unpack_range(whole, &meter, &plain, NULL, error) == UNPACK_OK)
+        return binary_copy(file->path, plain.bytes, plain.size, error);
+    error_prefix(error, "%s: cannot unpack the module", file->path);
+    return NULL;
 }
 
 struct binary *binary_open(const char *path, struct error *error)
@@ -108,7 +110,10 @@ struct binary *binary_open(const char *path, struct error *error)
     const char *ending = strstr(path_file_name(path), ".ko.");
     if (ending && (!strcmp(ending, ".ko.xz") || !strcmp(ending, ".ko.gz") || !strcmp(ending, ".ko.zst")))
         return unpack_module(file, error);
-    return with_headers(map_binary(path, file->descriptor, file->size, error), error);
+    struct binary *binary = map_binary(path, file->descriptor, file->size, error);
+    if (binary)
+        binary->version = file->version;
+    return with_headers(binary, error);
 }
 
 void binary_close(struct binary *binary)

@@ -1,7 +1,7 @@
 /* A mapped file of code, with what its ELF headers say if it has them. */
 #pragma once
 
-#include "base/error.h"
+#include "base/file.h"
 #include "base/vec.h"
 #include "code/build_id.h"
 
@@ -16,7 +16,8 @@ struct binary {
     char *path;
     const uint8_t *bytes;
     uint64_t size;
-    Elf *elf; /* NULL for a raw dump */
+    struct file_version version; /* zeros if the bytes are in memory */
+    Elf *elf;                    /* NULL for a raw dump */
     GElf_Ehdr header;
     struct build_id build_id;
     VEC(struct binary_segment) segments; /* the loaded ones, as far as they are in the file */

@@ -1,6 +1,6 @@
 #include "code/dwarf_file.h"
 
-#include "base/file.h"
+#include "base/unpacker.h"
 
 static bool find_sections(struct dwarf_file *file, struct error *error)
 {
@@ -22,6 +22,32 @@ static bool find_sections(struct dwarf_file *file, struct error *error)
            FAIL(error, "%s: its DWARF has no line table", file->binary->path);
 }
 
+/* The size that a section says it unpacks to, in either form, or 0. */
+static uint64_t unpacked_size(const struct binary *binary, Elf_Scn *section, const GElf_Shdr *header)
+{
+    GElf_Chdr packing;
+    if (header->sh_flags & SHF_COMPRESSED)
+        return gelf_getchdr(section, &packing) ? packing.ch_size : 0;
+    struct cursor in = cursor_over(binary->bytes, binary->size);
+    cursor_take(&in, header->sh_offset);
+    return cursor_u32(&in) == load32("ZLIB") && !(header->sh_flags & SHF_ALLOC)
+               ? __builtin_bswap64(cursor_u64(&in))
+               : 0;
+}
+
+/* libdw unpacks every section as it opens the file. */
+static bool check_packed_sections(const struct binary *binary, struct error *error)
+{
+    struct unpack_meter meter = unpack_meter_for(binary->size);
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
+        uint64_t size = gelf_getshdr(section, &header) ? unpacked_size(binary, section, &header) : 0;
+        if (size && !unpack_meter_add(&meter, header.sh_size, size, error))
+            return FAIL_WITHIN(error, "%s: cannot read its DWARF", binary->path);
+    }
+    return true;
+}
+
 bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struct binary *binary,
                      struct error *error)
 {
@@ -34,7 +60,10 @@ bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struc
               binary->path);
     file->binary =
         binary_has_dwarf(binary) ? binary_open(binary->path, error) : finder_find_dwarf_file(finder, binary);
-    if (!file->binary || (binary_is_object(binary) && !dwarf_relocate(file->binary, error)))
+    if (file->binary && !build_id_equal(&file->binary->build_id, &binary->build_id))
+        return FAIL(error, "%s: the file was replaced while being read", binary->path);
+    if (!file->binary || !check_packed_sections(file->binary, error) ||
+        (binary_is_object(binary) && !dwarf_relocate(file->binary, error)))
         return false;
     if (file->binary->header.e_type == ET_REL && !binary_is_object(binary))
         return FAIL(error, "%s is not linked, so its line information has no addresses", file->binary->path);

@@ -44,7 +44,9 @@ struct image *images_add(struct images *images, const char *name, const struct b
 static struct image *look_up(const struct images *images, const char *name, const struct build_id *build_id,
                              uint64_t *key)
 {
-    for (*key = map_key_of_string(name); map_get(&images->by_name, *key); ++*key) {
+    uint64_t id_hash = hash_mix(load64(build_id->bytes) ^ hash_mix(load64(build_id->bytes + 8) ^
+                                                                   hash_mix(load32(build_id->bytes + 16))));
+    for (*key = map_key_of_string(name) ^ id_hash >> 1; map_get(&images->by_name, *key); ++*key) {
         struct image *image = images_get(images, (uint32_t)map_get(&images->by_name, *key));
         if (strcmp(image->name, name) == 0 && build_id_equal(&image->build_id, build_id))
             return image;
@@ -86,6 +88,16 @@ void images_free(struct images *images)
     map_free(&images->by_name);
     map_free(&images->kernel_addresses);
     finder_free(&images->finder);
+}
+
+bool images_are_unchanged(const struct images *images, struct error *error)
+{
+    VEC_EACH (image, &images->all) {
+        const struct binary *binary = (*image)->tried_binary ? (*image)->binary : NULL;
+        if (binary && binary->version.size && !file_is_unchanged(binary->path, &binary->version, error))
+            return false;
+    }
+    return true;
 }
 
 static void run_once(struct image *image, atomic_bool *done, void (*load)(struct image *))

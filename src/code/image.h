@@ -59,6 +59,9 @@ struct image *images_find(const struct images *images, const char *name, const s
 struct image *images_intern_local(struct images *images, const char *path, struct error *error);
 void images_free(struct images *images);
 
+/* A mapped file shows what is written to it, so this is asked after decoding. */
+bool images_are_unchanged(const struct images *images, struct error *error);
+
 static inline struct image *images_get(const struct images *images, uint32_t id)
 {
     return images->all.items[id - 1];

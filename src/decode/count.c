@@ -251,5 +251,5 @@ bool count_runs(const struct capture *capture, const struct decode_options *opti
     if (ok)
         workers_run(job.schedule.worker_count, work, &job);
     schedule_close(&job.schedule);
-    return ok && !job.schedule.has_failed;
+    return ok && !job.schedule.has_failed && images_are_unchanged(&capture->images, error);
 }

@@ -176,5 +176,5 @@ bool flow_reader_succeeded(const struct flow_reader *reader, struct error *error
 {
     if (reader->has_failed)
         *error = reader->engine.error;
-    return !reader->has_failed;
+    return !reader->has_failed && images_are_unchanged(&reader->engine.capture->images, error);
 }

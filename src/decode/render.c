@@ -149,7 +149,7 @@ bool render_streams(const struct capture *capture, const struct decode_options *
     if (ok)
         workers_run(job.schedule.worker_count, work, &job);
     schedule_close(&job.schedule);
-    return ok && !job.schedule.has_failed;
+    return ok && !job.schedule.has_failed && images_are_unchanged(&capture->images, error);
 }
 
 bool render_merged(const struct capture *capture, const struct decode_options *options,

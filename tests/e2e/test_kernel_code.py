@@ -59,6 +59,20 @@ class Kernel(TestCase):
         (folder / "kcore_dir/kallsyms").write_text(KALLSYMS)
         return folder
 
+    def test_a_kcore_that_is_cut_short_gives_what_it_has(self):
+        folder = self.kcore_folder(self.make(pt_visit(TEXT + 16)))
+        kcore = folder / "kcore_dir/kcore"
+        kcore.write_bytes(kcore.read_bytes()[:0x1020])
+        (folder / "kcore_dir/kallsyms").write_text(KALLSYMS[:-9])
+        rows, said = decode(folder)
+        self.assertEqual(rows, SCHEDULE)
+        self.assertRegex(said, "kcore is cut short.*\n.*kallsyms is cut short")
+        for size in 70, 20, 0:
+            kcore.write_bytes(kcore.read_bytes()[:size])
+            rows, said = decode(folder, "--vmlinux", self.vmlinux)
+            self.assertEqual(rows, SCHEDULE)
+            self.assertIn("the copy of the kernel's code is not used", said)
+
     def test_vmlinux_is_moved_to_where_the_kernel_lay(self):
         capture = self.make(pt_visit(TEXT + 16)).write(self.folder)
         for options in (["--vmlinux", self.vmlinux], ["--binaries", self.vmlinux.parent]):

@@ -1,7 +1,8 @@
 """How the trace lies in a perf.data: snapshots, losses, and CoreSight's headers, trace IDs and formats."""
 from harness import TestCase, stats, unspool
-from perf_data import (HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit,
-                       etm_visit, frames, names, pt_visit, words)
+from packet_words import Ptm
+from perf_data import (ARCH, HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit,
+                       etm_visit, frames, names, pt_visit, saved, words)
 
 RING_SIZE = 512
 CONTEXT_IDS, TIMESTAMPS = 1 << 6, 1 << 11
@@ -170,3 +171,23 @@ class CoreSight(TestCase):
         data.trace(frames((0x12, self.visit(4))), tid=7)
         self.assertEqual(names(data.write(self.folder), fields="stream,sym"),
                          [f"tid7 {name}" for name in self.code.names * 2])
+
+    def test_a_32_bit_kernel_has_the_thread_s_id_above_the_asid(self):
+        for machine, context_id in ("armv7l", 7 << 8 | 0x2A), ("armv8l", 7), ("aarch64", 7):
+            data = self.make([etm_unit(0, config=CONTEXT_IDS)])
+            data.describe(ARCH, machine)
+            data.trace(frames((0x10, etm_visit(self.code.start, tid=context_id))), cpu=0)
+            self.assertEqual(names(data.write(self.folder), fields="tid"), ["7"] * 4)
+
+    def test_so_it_has_in_ptm(self):
+        code = saved(self.folder, "code", bytes.fromhex("feffff0a"))
+        trace = Ptm({}).encode(["async_"]) + bytes.fromhex("08 00100000 21 2a070000") + Ptm({}).encode(["E"])
+        self.assertEqual(names(saved(self.folder, "dump", trace), "--raw", "ptm", "--reg", "ETMCR=0xc000", "--image",
+                               f"{code}@0x1000", fields="tid"), ["7"])
+
+    def test_what_trbe_pads_with_is_no_trace(self):
+        data, visit = self.make([etm_unit(0, config=CONTEXT_IDS, ete=True)]), self.visit(4)
+        data.stretch(0, len(visit), RAW)
+        data.stretch(128, len(visit), RAW)
+        data.buffer(visit.ljust(128, b"\x70") + visit, 0, cpu=0)
+        self.assertEqual(self.counts(data), {"cpu0": 8})
