@@ -1,8 +1,10 @@
-# A front for CMake. Plain `make` installs nothing.
+# A front for CMake; CONTRIBUTING.md lists the suites. Plain `make` installs nothing.
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CTEST = ctest -j $(JOBS) --output-on-failure --timeout 600 $(CTEST_FLAGS)
+UNITTEST = env UNSPOOL_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e python3 -B -m unittest
+SUITE = $(UNITTEST) discover -v -s
 MAKEFLAGS += --no-print-directory
 
 # No target is a file.
@@ -46,31 +48,28 @@ test:
 # For AArch64, against Debian's arm64 libraries, which are unpacked into the build folder.
 CROSS = $(BUILD)-aarch64
 aarch64:
-	@scripts/install-packages build test
+	@scripts/install-packages build cross
 	@scripts/debian_tree.py $(CROSS)/debian arm64 qemu-user libcmocka-dev libopencsd-dev \
 	    $(filter %-dev,$(shell scripts/packages build))
 	@$(MAKE) all BUILD=$(CROSS) CMAKE_FLAGS="--toolchain cmake/toolchain-aarch64.cmake \
 	    -DSYSROOT=$(abspath $(CROSS))/debian/root $(CMAKE_FLAGS)"
 
 test-aarch64:
-	@scripts/install-packages build
+	@scripts/install-packages build test
 	@$(MAKE) all TARGETS="--target unspool_qemu"
 	@$(MAKE) aarch64 CMAKE_FLAGS="-DUNSPOOL_TESTS=ON -DHOST_PLUGIN=$(abspath $(BUILD))/unspool-qemu.so $(CMAKE_FLAGS)"
 	@$(CTEST) --test-dir $(CROSS)
 
-# Tests that need heavy programs: compilers' profile tools, and Spark.
-UNITTEST = env UNSPOOL_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(CURDIR)/tests/e2e python3 -B -m unittest discover -v -s
-
 test-consumers:
 	@scripts/install-packages build test consumers
 	@$(MAKE) all
-	@$(UNITTEST) tests/consumers
+	@$(SUITE) tests/consumers
 
 # The installed library: its examples, symbols and ABI. After a change that abi/check allows, `make abi` records it.
 test-library:
 	@scripts/install-packages build test library
 	@$(MAKE) all
-	@$(UNITTEST) tests/library
+	@$(SUITE) tests/library
 
 abi:
 	@scripts/install-packages build library
@@ -79,31 +78,30 @@ abi:
 
 test-install:
 	@scripts/install-packages build demo package test-install
-	@$(UNITTEST) tests/install
+	@$(SUITE) tests/install
 
 test-fleet:
 	@scripts/install-packages build test fleet
 	@$(MAKE) all
-	@scripts/with-spark build-spark $(UNITTEST) tests/fleet
+	@scripts/with-spark build-spark $(SUITE) tests/fleet
 
 SEEDS ?= 0:2000
 test-long:
 	@scripts/install-packages build test
 	@$(MAKE) all CMAKE_FLAGS="-DUNSPOOL_TESTS=ON $(CMAKE_FLAGS)" TARGETS="--target unspool reference timeshare"
-	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) UNSPOOL_SEEDS=$(SEEDS) python3 -B -m unittest test_property
+	UNSPOOL_SEEDS=$(SEEDS) $(UNITTEST) test_property
 
 # PERFETTO_UI is a folder with a build of Perfetto's UI: see docs/testing.md.
 test-viewers:
 	@scripts/install-packages build test viewers
 	@$(MAKE) all TARGETS="--target unspool"
-	cd tests/e2e && UNSPOOL_BUILD=$(abspath $(BUILD)) PERFETTO_UI=$(abspath $(PERFETTO_UI)) \
-	    python3 -B -m unittest -v viewers
+	PERFETTO_UI=$(abspath $(PERFETTO_UI)) $(UNITTEST) -v viewers
 
 # Boots guests under QEMU; see docs/testing.md.
 test-kernel:
 	@scripts/install-packages build test kernel
 	@$(MAKE) all aarch64 TARGETS="--target unspool unspool_shared"
-	@$(UNITTEST) tests/kernel $(if $(CASES),-k $(CASES))
+	@$(SUITE) tests/kernel $(if $(CASES),-k $(CASES))
 
 # One build serves the tests under ASan and UBSan, and the fuzzers.
 SANITIZED = BUILD=build-sanitized CMAKE_FLAGS="-DUNSPOOL_TESTS=ON -DCMAKE_C_COMPILER=clang \
