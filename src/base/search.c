@@ -43,6 +43,7 @@ size_t search_bytes(enum simd simd, const uint8_t *bytes, size_t size, const uin
     size_t at = 0;
     switch (simd) {
 #ifdef HAVE_AVX2
+    case SIMD_AVX512:
     case SIMD_AVX2: at = skip_avx2(bytes, size, pattern, length); break;
 #endif
 #ifdef HAVE_NEON

@@ -33,6 +33,7 @@ const struct option_spec input_option_specs[] = {
     {"piece-size", 0, OPTION_NUMBER, AT(piece_size), "BYTES", NULL},
     {"cache-limit", 0, OPTION_NUMBER, AT(graph_limit), "RUNS", NULL},
     {"share-code", 0, OPTION_FLAG, AT(always_shares_code), NULL, NULL},
+    {"no-avx512", 0, OPTION_FLAG, AT(avoids_avx512), NULL, NULL},
     {"no-simd", 0, OPTION_FLAG, AT(avoids_simd), NULL, NULL},
     {0},
 };
@@ -71,6 +72,7 @@ static bool set_decode_options(struct input *input, const struct input_options *
         .piece_size = options->piece_size,
         .graph_limit = (uint32_t)MIN(options->graph_limit, UINT32_MAX),
         .always_shares_code = options->always_shares_code,
+        .avoids_avx512 = options->avoids_avx512,
         .avoids_simd = options->avoids_simd,
     };
     return !options->window || parse_window(options->window, &input->decode.selection, error);

@@ -8,7 +8,7 @@
 struct input_options {
     const char *path;
     unsigned raw;
-    bool is_framed, is_strict, avoids_simd, always_shares_code;
+    bool is_framed, is_strict, avoids_simd, avoids_avx512, always_shares_code;
     const char *cpu_model, *filter, *vmlinux, *kallsyms, *window;
     word_list registers, images, binaries, streams, thread_names;
     id_vector pids, tids;

@@ -214,6 +214,18 @@ static bool can_scan(const struct parser *parser)
            fits_step(history[0]) && fits_step(history[1]) && fits_step(history[2]);
 }
 
+static void scan(const struct parser *parser, struct window *window)
+{
+    bool has_cycles = parser->config->registers[TRCCONFIGR] & TRCCONFIGR_CYCLE_COUNTS;
+#ifdef HAVE_AVX512
+    if (parser->request->simd == SIMD_AVX512) {
+        etm4_wide_scan(&parser->state->context, has_cycles, window, parser->steps);
+        return;
+    }
+#endif
+    etm4_scan(&parser->state->context, has_cycles, window, parser->steps);
+}
+
 static bool parse(void *state_bytes, const struct parse_request *request, struct window *window,
                   struct steps *steps)
 {
@@ -227,8 +239,7 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
             state->phase = SEEKING_TRACE_INFO;
         }
         if (window->bytes[window->at] >= 0x90 && can_scan(&parser)) {
-            etm4_scan(&state->context, config->registers[TRCCONFIGR] & TRCCONFIGR_CYCLE_COUNTS, window,
-                      steps);
+            scan(&parser, window);
             if (window->at >= window->limit || steps_are_full(steps))
                 break;
         }

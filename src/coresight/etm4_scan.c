@@ -6,15 +6,6 @@
 
 #ifdef HAVE_VECTORS
 
-enum {
-    MATCH = 0x90,
-    SHORT_ADDRESS = 0x95,
-    THREE_BYTE_ADDRESS = 0x94, /* no header: the code of a short address that has a third byte */
-    ADDRESS_32 = 0x9a,
-    ADDRESS_64 = 0x9d,
-    PACKED_ADDRESS_64 = 0x9c, /* no header either: one that step_pack_address changes */
-};
-
 /* By code, with addresses as they stand in a step. */
 static struct {
     struct scan_meanings meanings;
@@ -39,18 +30,18 @@ static void add_form(uint8_t code, unsigned width, uint64_t payload, int age)
 static void make_tables(void)
 {
     scan_meanings_init(&tables.meanings);
-    for (unsigned header = 0xc0; header < 256; header++) {
+    for (unsigned header = SCAN_ATOMS; header < 256; header++) {
         struct atoms atoms = etm4_atoms_of((uint8_t)header);
         scan_meanings_set_outcomes(&tables.meanings, (uint8_t)header, atoms.bits, atoms.count);
     }
     for (uint8_t age = 0; age < 3; age++)
-        add_form(MATCH + age, 0, 0, age);
-    add_form(SHORT_ADDRESS, 9, 0x7f, 0);
-    add_form(THREE_BYTE_ADDRESS, 17, 0xff7f, 0);
-    add_form(ADDRESS_32, 32, 0xffff7f7f, 0);
-    add_form(ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
-    add_form(PACKED_ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
-    tables.meanings.last[PACKED_ADDRESS_64] = step_make(0, STEP_TARGET, STEP_PACKED_MARK);
+        add_form(SCAN_MATCH + age, 0, 0, age);
+    add_form(SCAN_SHORT_ADDRESS, 9, 0x7f, 0);
+    add_form(SCAN_THREE_BYTE_ADDRESS, 17, 0xff7f, 0);
+    add_form(SCAN_ADDRESS_32, 32, 0xffff7f7f, 0);
+    add_form(SCAN_ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
+    add_form(SCAN_PACKED_ADDRESS_64, 64, UINT64_C(0xffffffff7f7f), 0);
+    tables.meanings.last[SCAN_PACKED_ADDRESS_64] = step_make(0, STEP_TARGET, STEP_PACKED_MARK);
 }
 
 /* The context says whether to expect cycle counts. */
@@ -61,8 +52,9 @@ VECTOR_INLINE struct packet_guesses guess(const uint8_t *bytes, const void *cont
     /* With bit 7 clear only for 0x9N, the shuffle gives 0 for all other headers. */
     byte_vector address_size = vector_shuffle(VECTOR_TABLE(1, 1, 1, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 9),
                                               vector_add_saturating(header ^ 0x90, 0x70));
-    byte_vector has_third = VECTOR_IS(header, SHORT_ADDRESS) & vector_has_top_bit(vector_load(bytes + 1));
-    byte_vector is_64 = VECTOR_IS(header, ADDRESS_64), top = vector_load(bytes + 8),
+    byte_vector has_third =
+        VECTOR_IS(header, SCAN_SHORT_ADDRESS) & vector_has_top_bit(vector_load(bytes + 1));
+    byte_vector is_64 = VECTOR_IS(header, SCAN_ADDRESS_64), top = vector_load(bytes + 8),
                 sign = vector_has_top_bit(top);
     byte_vector fits_step = VECTOR_IS((vector_load(bytes + 7) ^ sign) | (top ^ sign), 0);
     byte_vector is_packed = is_64 & vector_has_top_bit(vector_load(bytes + 6) ^ top);

@@ -47,6 +47,7 @@ size_t frames_unpack_plain(enum simd simd, const uint8_t *frames, size_t count, 
     size_t done = 0;
     switch (simd) {
 #ifdef HAVE_AVX2
+    case SIMD_AVX512:
     case SIMD_AVX2: done = unpack_pairs_avx2(frames, count, data); break;
 #endif
 #ifdef HAVE_NEON

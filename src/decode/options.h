@@ -37,7 +37,7 @@ struct decode_options {
     bool always_shares_code;
     uint64_t piece_size;
     uint32_t graph_limit;
-    bool avoids_simd;
+    bool avoids_simd, avoids_avx512;
 };
 
 static inline bool selection_has_window(const struct selection *selection)
@@ -58,7 +58,7 @@ static inline bool selection_has_time(const struct selection *selection, uint64_
 
 static inline enum simd decode_simd(const struct decode_options *options)
 {
-    return options->avoids_simd ? SIMD_PORTABLE : simd_best();
+    return options->avoids_simd ? SIMD_PORTABLE : options->avoids_avx512 ? simd_narrow() : simd_best();
 }
 
 bool selection_has_stream(const struct selection *selection, const struct stream *stream);

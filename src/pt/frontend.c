@@ -338,6 +338,12 @@ static void scan(struct parser *parser)
     const struct parse_request *request = parser->request;
     struct idle_mtcs idle = pt_clock_allow_idle(
         &state->clock, parser->config, state->clock.coarse >= request->quiet_from ? request->quiet_until : 0);
+#ifdef HAVE_AVX512
+    if (request->simd == SIMD_AVX512 && !idle.allowed) {
+        pt_wide_scan(&state->context, request, parser->window, parser->steps);
+        return;
+    }
+#endif
     pt_scan(&state->context, &idle, request, parser->window, parser->steps);
     if (idle.passed) {
         pt_clock_catch_up(&state->clock, parser->config, &idle);

@@ -3,7 +3,7 @@ import json
 
 from harness import IS_EMULATED, records, unspool
 
-WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64"], \
+WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64", "--no-avx512"], \
     ["--share-code", "--cache-limit", "256", "--piece-size", "100"]
 if IS_EMULATED:  # where each start is slow
     WAYS = [["--no-simd", "--piece-size", "1", "-j", "3", "--cache-limit", "64"]]

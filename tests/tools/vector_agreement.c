@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-enum { ROUNDS = 300, TRACE_SIZE = 12000 };
+enum { ROUNDS = 600, TRACE_SIZE = 12000 };
 
 static bool searches_agree(struct random *random)
 {
@@ -115,12 +115,13 @@ static void transcribe(const struct frontend *frontend, const struct parse_reque
     buffer_add(out, state, sizeof state);
 }
 
-static bool front_ends_agree(struct random *random, bool is_pt)
+static bool front_ends_agree(struct random *random, bool is_pt, enum simd simd)
 {
     AUTO(buffer_free) struct buffer trace = {0};
     AUTO(buffer_free) struct buffer plain = {0};
     AUTO(buffer_free) struct buffer vector = {0};
-    uint64_t kinds = 3 + random_below(random, 12), damage = random_below(random, 3) * 400;
+    uint64_t kinds = random_below(random, 8) ? 2 + random_below(random, 12) : 200,
+             damage = random_below(random, 3) * 400;
     while (trace.size < TRACE_SIZE) {
         bool syncs = !trace.size || !random_below(random, 300);
         (is_pt ? add_pt_packet : add_etm4_packet)(random, &trace,
@@ -140,7 +141,7 @@ static bool front_ends_agree(struct random *random, bool is_pt)
     request.quiet_from = 0x12000;
     request.quiet_until = request.clock == CLOCK_COARSE ? random_below(random, 3) * 0x18000 : 0;
     transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &plain);
-    request.simd = simd_best();
+    request.simd = simd;
     transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &vector);
     return plain.size > TRACE_SIZE && plain.size == vector.size &&
            memcmp(plain.bytes, vector.bytes, plain.size) == 0;
@@ -148,14 +149,15 @@ static bool front_ends_agree(struct random *random, bool is_pt)
 
 int main(void)
 {
-    static const char *const names[] = {"portable", "AVX2", "NEON"};
+    static const char *const names[] = {"portable", "AVX2", "AVX-512", "NEON"};
     for (uint64_t round = 0; round < ROUNDS; round++) {
         struct random random = {round << 32};
-        const char *fault = !searches_agree(&random)            ? "sync search"
-                            : !frames_agree(&random)            ? "frame unpacking"
-                            : !front_ends_agree(&random, true)  ? "the PT front end"
-                            : !front_ends_agree(&random, false) ? "the ETMv4 front end"
-                                                                : NULL;
+        enum simd simd = round % 2 ? simd_best() : simd_narrow();
+        const char *fault = !searches_agree(&random)                  ? "sync search"
+                            : !frames_agree(&random)                  ? "frame unpacking"
+                            : !front_ends_agree(&random, true, simd)  ? "the PT front end"
+                            : !front_ends_agree(&random, false, simd) ? "the ETMv4 front end"
+                                                                      : NULL;
         if (fault) {
             fprintf(stderr, "%s differs in round %u\n", fault, (unsigned)round);
             return 1;

@@ -1,0 +1,110 @@
+/* Vectors of 64 bytes, for CPUs whose AVX-512 can move any byte to any place. A mask has a bit a byte. */
+#pragma once
+
+#include "base/simd.h"
+
+#ifdef HAVE_AVX512
+#define WIDE_INLINE TARGET_AVX512 static ALWAYS_INLINE
+
+enum { WIDE_SIZE = 64 };
+
+typedef uint8_t wide_vector __attribute__((vector_size(WIDE_SIZE)));
+
+/* A constant whose byte at each place is `f(place)`. */
+#define WIDE_FOUR(f, at) f((at)), f((at) + 1), f((at) + 2), f((at) + 3)
+#define WIDE_SIXTEEN(f, at) \
+    WIDE_FOUR(f, at), WIDE_FOUR(f, (at) + 4), WIDE_FOUR(f, (at) + 8), WIDE_FOUR(f, (at) + 12)
+#define WIDE_OF(f) \
+    ((wide_vector){WIDE_SIXTEEN(f, 0), WIDE_SIXTEEN(f, 16), WIDE_SIXTEEN(f, 32), WIDE_SIXTEEN(f, 48)})
+
+WIDE_INLINE wide_vector wide_load(const uint8_t *bytes)
+{
+    return (wide_vector)_mm512_loadu_si512(bytes);
+}
+
+WIDE_INLINE void wide_store(void *to, wide_vector vector)
+{
+    _mm512_storeu_si512(to, (__m512i)vector);
+}
+
+WIDE_INLINE wide_vector wide_repeat(uint8_t byte)
+{
+    return (wide_vector)_mm512_set1_epi8((char)byte);
+}
+
+/* `table` at the low six bits of each index. */
+WIDE_INLINE wide_vector wide_pick(wide_vector table, wide_vector indexes)
+{
+    return (wide_vector)_mm512_permutexvar_epi8((__m512i)indexes, (__m512i)table);
+}
+
+/* The same with a seventh bit, which chooses `high`. */
+WIDE_INLINE wide_vector wide_pick_of_two(wide_vector low, wide_vector high, wide_vector indexes)
+{
+    return (wide_vector)_mm512_permutex2var_epi8((__m512i)low, (__m512i)indexes, (__m512i)high);
+}
+
+WIDE_INLINE wide_vector wide_choose(uint64_t mask, wide_vector if_set, wide_vector if_clear)
+{
+    return (wide_vector)_mm512_mask_mov_epi8((__m512i)if_clear, mask, (__m512i)if_set);
+}
+
+WIDE_INLINE wide_vector wide_keep(uint64_t mask, wide_vector vector)
+{
+    return (wide_vector)_mm512_maskz_mov_epi8(mask, (__m512i)vector);
+}
+
+/* The bytes of the mask, moved together to the front. */
+WIDE_INLINE wide_vector wide_gather_front(uint64_t mask, wide_vector vector)
+{
+    /* The form that zeroes the rest waits for its destination on AMD. */
+    return (wide_vector)_mm512_mask_compress_epi8((__m512i)vector, mask, (__m512i)vector);
+}
+
+/* In each byte, `bits` from `a` and the others from `b`. */
+WIDE_INLINE wide_vector wide_mix_bits(uint8_t bits, wide_vector a, wide_vector b)
+{
+    return (wide_vector)_mm512_ternarylogic_epi32((__m512i)wide_repeat(bits), (__m512i)a, (__m512i)b, 0xca);
+}
+
+/* Shifts that leave stray bits where a shift of single bytes would bring in zeros. */
+WIDE_INLINE wide_vector wide_loose_left(wide_vector vector, unsigned count)
+{
+    return (wide_vector)_mm512_slli_epi16((__m512i)vector, count);
+}
+
+WIDE_INLINE wide_vector wide_loose_right(wide_vector vector, unsigned count)
+{
+    return (wide_vector)_mm512_srli_epi16((__m512i)vector, count);
+}
+
+WIDE_INLINE uint64_t wide_equal(wide_vector a, wide_vector b)
+{
+    return _mm512_cmpeq_epi8_mask((__m512i)a, (__m512i)b);
+}
+
+WIDE_INLINE uint64_t wide_is(wide_vector vector, uint8_t value)
+{
+    return wide_equal(vector, wide_repeat(value));
+}
+
+WIDE_INLINE uint64_t wide_at_least(wide_vector vector, uint8_t value)
+{
+    return _mm512_cmpge_epu8_mask((__m512i)vector, (__m512i)wide_repeat(value));
+}
+
+WIDE_INLINE uint64_t wide_has_any(wide_vector vector, uint8_t bits)
+{
+    return _mm512_test_epi8_mask((__m512i)vector, (__m512i)wide_repeat(bits));
+}
+
+WIDE_INLINE uint64_t wide_has_none(wide_vector vector, uint8_t bits)
+{
+    return _mm512_testn_epi8_mask((__m512i)vector, (__m512i)wide_repeat(bits));
+}
+
+WIDE_INLINE uint8_t wide_first(wide_vector vector)
+{
+    return vector[0];
+}
+#endif

@@ -1,0 +1,308 @@
+/* The scan of flow/scan.h for vectors of 64 bytes, where making the steps is vector work too.
+ *
+ * The first half follows the chain of packets through 64 bytes at once, and keeps of each step its packet's
+ * bytes, in *planes*: arrays that hold one byte of every step. The second half completes the addresses of a
+ * group of steps from those before them, plane by plane, and only then turns the planes into words. */
+#pragma once
+
+#include "base/wide_vector.h"
+#include "flow/scan.h"
+
+#ifdef HAVE_AVX512
+
+/* What a protocol says of a packet that would start at each byte: its length and these. */
+enum { WIDE_LENGTH = 15, WIDE_IGNORED = 0x20, WIDE_RARE = 0x40 };
+
+struct wide_guesses {
+    wide_vector form;
+    wide_vector code; /* the header, or whatever else tells the protocol its form */
+};
+
+enum {
+    WIDE_MARGIN = WIDE_SIZE + 16, /* bytes that must follow the start of a vector */
+    WIDE_ADDRESS_SIZE = 6,
+    WIDE_HISTORY = 3,
+    WIDE_GROUP = WIDE_SIZE - WIDE_HISTORY,
+    WIDE_PLANE_SIZE = SCAN_SPAN + 3 * WIDE_SIZE,
+};
+
+struct wide_scan {
+    size_t count;
+    bool met_rare;
+    uint8_t outcomes[WIDE_PLANE_SIZE]; /* of the short packet that came first, or STEP_NO_BITS */
+    uint8_t codes[WIDE_PLANE_SIZE];    /* these are of the step's last packet */
+    uint8_t payloads[WIDE_ADDRESS_SIZE][WIDE_PLANE_SIZE];
+};
+
+/* The steps of a group. They stand in the order that wide_store_words needs, and three more lanes hold the
+ * latest addresses before them. */
+struct wide_group {
+    wide_vector codes;
+    wide_vector operations; /* as the second byte of a step */
+    wide_vector address[WIDE_ADDRESS_SIZE];
+};
+
+struct wide_protocol {
+    struct wide_guesses (*guess)(const uint8_t *bytes, const void *context);
+    /* Returns the short packets of outcomes, and gives their outcomes under a leading 1. */
+    uint64_t (*find_shorts)(wide_vector codes, wide_vector *outcomes);
+    /* The packets that become the latest address. */
+    uint64_t (*find_addresses)(wide_vector codes);
+    /* Turns the payloads in `address` into what the steps hold there, and sets the operations. */
+    void (*complete)(struct wide_group *group, wide_vector history);
+};
+
+#define WIDE_PLACE(at) (at)
+#define WIDE_PLACE_BEFORE(at) ((at) ? (at)-1 : WIDE_SIZE)
+
+/* Each operation waits long for the one before it, and a CPU looks only a little way ahead. So several
+ * vectors go through every stage side by side. */
+enum { WIDE_ABREAST = 4 };
+#define WIDE_EACH(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; (i) < (count); (i)++)
+
+/* Where the search for steps stands. */
+struct wide_search {
+    const uint8_t *bytes;
+    size_t at, count;
+    uint16_t *offsets;
+    wide_vector entry;   /* the place of the next packet, in every byte */
+    wide_vector waiting; /* the outcomes of a short packet, likewise, or STEP_NO_BITS */
+    bool one_waits;
+    size_t rare_at; /* SIZE_MAX until a rare packet is met */
+};
+
+/* The packets of one vector. */
+struct wide_packets {
+    wide_vector code;   /* by place */
+    wide_vector places; /* in order */
+    uint64_t kept;      /* those that are neither ignored nor rare */
+};
+
+/* A chain ends at the packet that is rare or reaches the vector's end, which leads to itself. */
+WIDE_INLINE void wide_follow_chains(struct wide_search *search, const struct wide_protocol *protocol,
+                                    const void *context, struct wide_packets *packets, const size_t count)
+{
+    static const uint64_t counts_with_bit[] = {0xaaaaaaaaaaaaaaaa, 0xcccccccccccccccc, 0xf0f0f0f0f0f0f0f0,
+                                               0xff00ff00ff00ff00, 0xffff0000ffff0000, 0xffffffff00000000};
+    wide_vector forms[WIDE_ABREAST], next[WIDE_ABREAST], last[WIDE_ABREAST], hops[7][WIDE_ABREAST];
+    WIDE_EACH(i, count)
+    {
+        struct wide_guesses guesses = protocol->guess(search->bytes + search->at + i * WIDE_SIZE, context);
+        forms[i] = guesses.form;
+        packets[i].code = guesses.code;
+        next[i] = WIDE_OF(WIDE_PLACE) + (forms[i] & (WIDE_LENGTH | WIDE_RARE));
+        hops[0][i] = wide_choose(wide_has_none(next[i], WIDE_SIZE), next[i], WIDE_OF(WIDE_PLACE));
+    }
+    WIDE_EACH(bit, 6)
+    WIDE_EACH(i, count)
+    hops[bit + 1][i] = wide_pick(hops[bit][i], hops[bit][i]);
+    WIDE_EACH(i, count)
+    {
+        packets[i].places = search->entry & (WIDE_SIZE - 1);
+        last[i] = wide_pick(hops[6][i], search->entry);
+        search->entry = wide_pick(wide_pick(next[i], hops[6][i]), search->entry);
+    }
+    WIDE_EACH(bit, 6)
+    WIDE_EACH(i, count)
+    packets[i].places =
+        wide_choose(counts_with_bit[bit], wide_pick(hops[bit][i], packets[i].places), packets[i].places);
+    uint64_t rare[WIDE_ABREAST], any_rare = 0;
+    WIDE_EACH(i, count)
+    {
+        wide_vector in_order = wide_pick(forms[i], packets[i].places);
+        uint64_t chain = ~wide_equal(packets[i].places, last[i]) << 1 | 1;
+        packets[i].kept = chain & wide_has_none(in_order, WIDE_IGNORED | WIDE_RARE);
+        any_rare |= rare[i] = wide_has_any(in_order, WIDE_RARE);
+    }
+    if (UNLIKELY(any_rare)) {
+        WIDE_EACH(i, count)
+        {
+            if (search->rare_at != SIZE_MAX)
+                packets[i].kept = 0;
+            else if (rare[i])
+                search->rare_at = search->at + i * WIDE_SIZE + wide_first(last[i]);
+        }
+    }
+}
+
+WIDE_INLINE void wide_store_offsets(uint16_t *offsets, wide_vector places, size_t start)
+{
+    __m512i starts = _mm512_set1_epi16((short)start);
+    __m256i low = _mm512_castsi512_si256((__m512i)places),
+            high = _mm512_extracti64x4_epi64((__m512i)places, 1);
+    _mm512_storeu_si512(offsets, _mm512_add_epi16(_mm512_cvtepu8_epi16(low), starts));
+    _mm512_storeu_si512(offsets + WIDE_SIZE / 2, _mm512_add_epi16(_mm512_cvtepu8_epi16(high), starts));
+}
+
+/* Pairs the packets into steps, and adds those to the planes. */
+WIDE_INLINE void wide_add_steps(struct wide_scan *scan, struct wide_search *search,
+                                const struct wide_protocol *protocol, struct wide_packets *packets,
+                                const size_t count)
+{
+    wide_vector outcomes[WIDE_ABREAST], codes[WIDE_ABREAST];
+    uint64_t shorts[WIDE_ABREAST], ends[WIDE_ABREAST];
+    WIDE_EACH(i, count)
+    packets[i].places = wide_gather_front(packets[i].kept, packets[i].places);
+    WIDE_EACH(i, count)
+    codes[i] = wide_pick(packets[i].code, packets[i].places);
+    WIDE_EACH(i, count)
+    shorts[i] = protocol->find_shorts(codes[i], &outcomes[i]);
+    WIDE_EACH(i, count)
+    {
+        unsigned size = (unsigned)__builtin_popcountll(packets[i].kept);
+        ends[i] = _bzhi_u64(step_ends(shorts[i], search->one_waits), size);
+        search->one_waits = (size ? ends[i] >> (size - 1) % 64 : !search->one_waits) == 0;
+        wide_vector waiting = wide_choose(ends[i], wide_repeat(STEP_NO_BITS), outcomes[i]);
+        outcomes[i] = wide_pick_of_two(waiting, search->waiting, WIDE_OF(WIDE_PLACE_BEFORE));
+        search->waiting = wide_pick_of_two(waiting, search->waiting, wide_repeat((uint8_t)(size - 1)));
+        packets[i].places = wide_gather_front(ends[i], packets[i].places);
+    }
+    WIDE_EACH(i, count)
+    {
+        const uint8_t *payload = search->bytes + search->at + 1;
+        wide_store(scan->outcomes + search->count, wide_gather_front(ends[i], outcomes[i]));
+        wide_store(scan->codes + search->count, wide_pick(packets[i].code, packets[i].places));
+        WIDE_EACH(byte, WIDE_ADDRESS_SIZE)
+        wide_store(scan->payloads[byte] + search->count,
+                   wide_pick(wide_load(payload + byte), packets[i].places));
+        wide_store_offsets(search->offsets + search->count, packets[i].places, search->at);
+        search->count += (size_t)__builtin_popcountll(ends[i]);
+        search->at += WIDE_SIZE;
+    }
+}
+
+WIDE_INLINE void wide_search_on(struct wide_scan *scan, struct wide_search *search,
+                                const struct wide_protocol *protocol, const void *context, const size_t count)
+{
+    struct wide_packets packets[WIDE_ABREAST];
+    wide_follow_chains(search, protocol, context, packets, count);
+    wide_add_steps(scan, search, protocol, packets, count);
+}
+
+/* Finds the steps from the window's place on, up to a rare packet or the end of a span, and moves past them.
+ * In some traces a rare packet is never far, so it begins with a single vector. */
+WIDE_INLINE void wide_find_steps(struct wide_scan *scan, const struct wide_protocol *protocol,
+                                 const void *context, struct window *window, struct steps *steps)
+{
+    struct wide_search search = {
+        .bytes = window->bytes,
+        .at = window->at,
+        .offsets = steps->offsets + steps->count,
+        .waiting = wide_repeat((uint8_t)steps->bits),
+        .one_waits = steps->bits != STEP_NO_BITS,
+        .rare_at = SIZE_MAX,
+    };
+    size_t end = MIN(search.at + SCAN_SPAN, window->size - (WIDE_MARGIN - WIDE_SIZE));
+    wide_search_on(scan, &search, protocol, context, 1);
+    while (search.rare_at == SIZE_MAX && search.at + WIDE_ABREAST * (size_t)WIDE_SIZE <= end)
+        wide_search_on(scan, &search, protocol, context, WIDE_ABREAST);
+    scan->count = search.count;
+    scan->met_rare = search.rare_at != SIZE_MAX;
+    steps->bits = wide_first(search.waiting);
+    window->at = scan->met_rare ? search.rare_at : search.at + wide_first(search.entry) % WIDE_SIZE;
+}
+
+/* Which step of a group stands in a lane, and the reverse. */
+#define WIDE_STEP_IN(lane) ((lane) % 16 / 2 * 8 + (lane) / 16 * 2 + (lane) % 2)
+#define WIDE_LANE_OF(step) ((step) % 8 / 2 * 16 + (step) / 8 * 2 + (step) % 2)
+#define WIDE_LANE_BEFORE(lane) WIDE_LANE_OF((WIDE_STEP_IN(lane) + WIDE_SIZE - 1) % WIDE_SIZE)
+#define WIDE_AGE_IN_BYTES(lane) (uint8_t)((WIDE_SIZE - 1 - WIDE_STEP_IN(lane)) * 8)
+
+/* The last three steps of a group, which come before the first if one counts around. */
+#define WIDE_HISTORY_LANES (BIT(WIDE_LANE_OF(61)) | BIT(WIDE_LANE_OF(62)) | BIT(WIDE_LANE_OF(63)))
+
+/* Puts the latest addresses, which are the words of `history`, into their lanes. */
+WIDE_INLINE void wide_add_history(struct wide_group *group, wide_vector history)
+{
+#pragma GCC unroll 6
+    for (uint8_t i = 0; i < WIDE_ADDRESS_SIZE; i++) {
+        wide_vector places = WIDE_OF(WIDE_AGE_IN_BYTES) + (uint8_t)(i + STEP_ADDRESS_SHIFT / 8);
+        group->address[i] = wide_choose(WIDE_HISTORY_LANES, wide_pick(history, places), group->address[i]);
+    }
+}
+
+/* For each lane, the one that supplies a part of its address: itself, or else whichever supplies `others`. */
+WIDE_INLINE wide_vector wide_find_suppliers(uint64_t suppliers, wide_vector others)
+{
+    wide_vector lanes = wide_choose(suppliers | WIDE_HISTORY_LANES, WIDE_OF(WIDE_PLACE), others);
+#pragma GCC unroll 6
+    for (int i = 0; i < 6; i++)
+        lanes = wide_pick(lanes, lanes);
+    return lanes;
+}
+
+WIDE_INLINE void wide_store_words(uint64_t *words, wide_vector outcomes, const struct wide_group *group)
+{
+    const wide_vector *address = group->address;
+    const wide_vector planes[] = {outcomes,   group->operations, address[0], address[1],
+                                  address[2], address[3],        address[4], address[5]};
+    __m512i pairs[2][4], fours[4][2];
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        pairs[0][i] = _mm512_unpacklo_epi8((__m512i)planes[2 * i], (__m512i)planes[2 * i + 1]);
+        pairs[1][i] = _mm512_unpackhi_epi8((__m512i)planes[2 * i], (__m512i)planes[2 * i + 1]);
+    }
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        const __m512i *pair = &pairs[i / 2][i % 2 * 2];
+        fours[i / 2 * 2][i % 2] = _mm512_unpacklo_epi16(pair[0], pair[1]);
+        fours[i / 2 * 2 + 1][i % 2] = _mm512_unpackhi_epi16(pair[0], pair[1]);
+    }
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        _mm512_storeu_si512(words + 16 * i, _mm512_unpacklo_epi32(fours[i][0], fours[i][1]));
+        _mm512_storeu_si512(words + 16 * i + 8, _mm512_unpackhi_epi32(fours[i][0], fours[i][1]));
+    }
+}
+
+/* Adds to the front of `history` the last three of the words that `addresses` marks. */
+WIDE_INLINE wide_vector wide_remember(wide_vector history, const uint64_t *words, uint64_t addresses)
+{
+    unsigned count = (unsigned)__builtin_popcountll(addresses);
+    uint64_t latest = _pdep_u64(low_bits(WIDE_HISTORY) << (count - MIN(count, WIDE_HISTORY)), addresses);
+    for (; latest; latest &= latest - 1)
+        history = (wide_vector)_mm512_alignr_epi64(
+            (__m512i)history, _mm512_set1_epi64((long long)words[lowest_bit(latest)]), 7);
+    return history;
+}
+
+WIDE_INLINE wide_vector wide_load_in_order(const uint8_t *plane)
+{
+    return wide_pick(wide_load(plane), WIDE_OF(WIDE_STEP_IN));
+}
+
+WIDE_INLINE wide_vector wide_make_steps(const struct wide_scan *scan, const struct wide_protocol *protocol,
+                                        wide_vector history, struct steps *steps)
+{
+    uint64_t *words = steps->words + steps->count;
+    for (size_t first = 0; first < scan->count; first += WIDE_GROUP) {
+        struct wide_group group = {.codes = wide_load_in_order(scan->codes + first)};
+#pragma GCC unroll 6
+        for (size_t i = 0; i < WIDE_ADDRESS_SIZE; i++)
+            group.address[i] = wide_load_in_order(scan->payloads[i] + first);
+        protocol->complete(&group, history);
+        wide_store_words(words + first, wide_load_in_order(scan->outcomes + first), &group);
+        uint64_t addresses = protocol->find_addresses(wide_load(scan->codes + first));
+        history = wide_remember(history, words + first,
+                                _bzhi_u64(addresses, (unsigned)MIN(scan->count - first, WIDE_GROUP)));
+    }
+    steps->count += scan->count;
+    return history;
+}
+
+/* `history` holds the latest addresses as steps do, the newest first. */
+WIDE_INLINE void wide_scan(const struct wide_protocol *protocol, const void *context,
+                           uint64_t history[WIDE_HISTORY], struct window *window, struct steps *steps)
+{
+    struct wide_scan scan;
+    __m512i words =
+        _mm512_setr_epi64((long long)history[0], (long long)history[1], (long long)history[2], 0, 0, 0, 0, 0);
+    for (scan.met_rare = false;
+         !scan.met_rare && scan_can_go_on(window, steps) && window->at + WIDE_MARGIN <= window->size;) {
+        wide_find_steps(&scan, protocol, context, window, steps);
+        words = (__m512i)wide_make_steps(&scan, protocol, (wide_vector)words, steps);
+    }
+    for (size_t age = 0; age < WIDE_HISTORY; age++)
+        history[age] = (uint64_t)words[age];
+}
+#endif
