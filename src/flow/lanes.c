@@ -2,6 +2,8 @@
 
 #include "flow/path.h"
 
+enum { CACHED_RUNS = 1 << 15 }; /* a graph with no more fits a core's own cache */
+
 static ALWAYS_INLINE void aim(struct walker *walker, const struct run_table *table, uint32_t node,
                               uint64_t input)
 {
@@ -23,11 +25,28 @@ void lanes_aim(struct walker *first)
     while ((walker = walker->next_lane) != first);
 }
 
+/* Asks for what a search further on, or a new run, will need. */
+static void prefetch_for_care(const struct walker *walker)
+{
+    const struct graph *graph = walker->graph;
+    uint32_t number = walker->node >> NODE_SHIFT;
+    __builtin_prefetch(walker->home + 2);
+    if (walker->node & NODE_HOLDS)
+        __builtin_prefetch(&graph->runs.held[number]);
+    __builtin_prefetch(&graph->blocks.all[walker->node & NODE_READS_STEP ? number : walker->input]);
+}
+
 /* For a run that is not at its home, is irregular or is new. False if it is not for these loops. */
 static NEVER_INLINE bool count_with_care(struct walker *walker)
 {
     if (walker_is_at_note(walker))
         return false;
+    walker->misses_turn = !walker->misses_turn && walker->graph->runs.count > CACHED_RUNS;
+    if (walker->misses_turn) {
+        aim_afresh(walker);
+        prefetch_for_care(walker);
+        return true;
+    }
     const struct run *run = walker_find_run(walker);
     if (!run && graph_is_full(walker->graph))
         return false;

@@ -15,6 +15,7 @@ struct walker {
     struct walker *next_lane;
     uint32_t node;
     uint32_t stack[WALKER_STACK_DEPTH + RUN_PUSHES + 1];
+    bool misses_turn;
     struct graph *graph;
     const struct space *space; /* the real one */
     struct lens *lens;         /* for that space, if the graph is viewed */

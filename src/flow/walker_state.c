@@ -5,6 +5,7 @@ static void set_space(struct walker *walker, struct graph *graph, const struct s
 {
     static const struct run nowhere;
     walker->home = &nowhere;
+    walker->misses_turn = false;
     walker->graph = graph;
     walker->space = space;
     walker->lens = graph->is_viewed ? views_lens(&graph->views, space) : NULL;
