@@ -17,9 +17,15 @@ typedef uint8_t wide_vector __attribute__((vector_size(WIDE_SIZE)));
 #define WIDE_OF(f) \
     ((wide_vector){WIDE_SIXTEEN(f, 0), WIDE_SIXTEEN(f, 16), WIDE_SIXTEEN(f, 32), WIDE_SIXTEEN(f, 48)})
 
-WIDE_INLINE wide_vector wide_load(const uint8_t *bytes)
+WIDE_INLINE wide_vector wide_load(const void *bytes)
 {
     return (wide_vector)_mm512_loadu_si512(bytes);
+}
+
+/* The rest is left open. */
+WIDE_INLINE wide_vector wide_load_16(const void *bytes)
+{
+    return (wide_vector)_mm512_castsi128_si512(_mm_loadu_si128(bytes));
 }
 
 WIDE_INLINE void wide_store(void *to, wide_vector vector)

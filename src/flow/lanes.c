@@ -4,7 +4,7 @@
 
 enum { CACHED_RUNS = 1 << 15 }; /* a graph with no more fits a core's own cache */
 
-static ALWAYS_INLINE void aim(struct walker *walker, const struct run_table *table, uint32_t node,
+static ALWAYS_INLINE void aim(struct walker *walker, const struct run_table *table, uint64_t node,
                               uint64_t input)
 {
     walker->input = input;
@@ -66,12 +66,12 @@ static ALWAYS_INLINE struct walker *count_in_ring(struct walker *walker)
     int32_t *counts = walker->graph->runs.counts;
     for (;; walker = walker->next_lane) {
         const struct run *run = walker->home;
-        uint32_t node = walker->node;
+        uint64_t node = walker->node;
         if (!run_has_key(run, node, walker->input))
             return walker;
         const uint64_t *step = walker->step = walker_step_after(node, walker->step);
         counts[run->number]++;
-        node = walker->node = run_next_node(run);
+        walker->node = (uint32_t)(node = run_next_node(run));
         uint64_t depth = walker->depth = walker_apply_to_stack(walker, walker->depth, run);
         aim(walker, &table, node, walker_input_at(node, step, walker->stack[depth]));
     }

@@ -37,7 +37,7 @@ void run_table_clear(struct run_table *table);
 
 /* The first slot to try. Swapping the bytes brings the good bits of the hash to the bottom, where the table
  * can take one more of them without moving more than half of its runs. */
-static ALWAYS_INLINE struct run *run_table_home(const struct run_table *table, uint32_t node, uint64_t input)
+static ALWAYS_INLINE struct run *run_table_home(const struct run_table *table, uint64_t node, uint64_t input)
 {
     uint64_t distance = __builtin_bswap64(hash_mix(input + (uint64_t)node * NODE_SPREAD)) & table->mask;
     return (struct run *)((uint8_t *)table->slots + distance);

@@ -29,9 +29,9 @@ enum {
 struct wide_scan {
     size_t count;
     bool met_rare;
-    uint8_t outcomes[WIDE_PLANE_SIZE]; /* of the short packet that came first, or STEP_NO_BITS */
-    uint8_t codes[WIDE_PLANE_SIZE];    /* these are of the step's last packet */
-    uint8_t payloads[WIDE_ADDRESS_SIZE][WIDE_PLANE_SIZE];
+    /* The first has the outcomes of a short packet that came first, and the code of the step's last packet.
+     * The others have that one's payload. */
+    uint16_t planes[1 + WIDE_ADDRESS_SIZE / 2][WIDE_PLANE_SIZE];
 };
 
 /* The steps of a group. They stand in the order that wide_store_words needs, and three more lanes hold the
@@ -53,6 +53,9 @@ struct wide_protocol {
 };
 
 #define WIDE_PLACE(at) (at)
+#define WIDE_HALF(at) ((at) / 2)
+#define WIDE_PARITY(at) ((at) % 2)
+#define WIDE_ODD UINT64_C(0xaaaaaaaaaaaaaaaa)
 #define WIDE_PLACE_BEFORE(at) ((at) ? (at)-1 : WIDE_SIZE)
 
 /* Each operation waits long for the one before it, and a CPU looks only a little way ahead. So several
@@ -125,13 +128,21 @@ WIDE_INLINE void wide_follow_chains(struct wide_search *search, const struct wid
     }
 }
 
-WIDE_INLINE void wide_store_offsets(uint16_t *offsets, wide_vector places, size_t start)
+/* Adds up to half a vector of steps to the planes, two bytes a step in each. */
+WIDE_INLINE void wide_store_steps(struct wide_scan *scan, const struct wide_search *search, size_t count,
+                                  wide_vector outcomes, wide_vector code, wide_vector places, uint8_t first)
 {
-    __m512i starts = _mm512_set1_epi16((short)start);
-    __m256i low = _mm512_castsi512_si256((__m512i)places),
-            high = _mm512_extracti64x4_epi64((__m512i)places, 1);
-    _mm512_storeu_si512(offsets, _mm512_add_epi16(_mm512_cvtepu8_epi16(low), starts));
-    _mm512_storeu_si512(offsets + WIDE_SIZE / 2, _mm512_add_epi16(_mm512_cvtepu8_epi16(high), starts));
+    const uint8_t *bytes = search->bytes + search->at;
+    wide_vector here = wide_load(bytes), after = wide_load_16(bytes + WIDE_SIZE);
+    wide_vector twice = wide_pick(places, WIDE_OF(WIDE_HALF) + first);
+    wide_store(scan->planes[0] + count, wide_choose(WIDE_ODD, wide_pick(code, twice),
+                                                    wide_pick(outcomes, WIDE_OF(WIDE_HALF) + first)));
+    WIDE_EACH(i, WIDE_ADDRESS_SIZE / 2)
+    wide_store(scan->planes[1 + i] + count,
+               wide_pick_of_two(here, after, twice + (WIDE_OF(WIDE_PARITY) + (uint8_t)(1 + 2 * i))));
+    _mm512_storeu_si512(search->offsets + count,
+                        _mm512_add_epi16((__m512i)(twice & (WIDE_OF(WIDE_PARITY) - 1)),
+                                         _mm512_set1_epi16((short)search->at)));
 }
 
 /* Pairs the packets into steps, and adds those to the planes. */
@@ -159,14 +170,13 @@ WIDE_INLINE void wide_add_steps(struct wide_scan *scan, struct wide_search *sear
     }
     WIDE_EACH(i, count)
     {
-        const uint8_t *payload = search->bytes + search->at + 1;
-        wide_store(scan->outcomes + search->count, wide_gather_front(ends[i], outcomes[i]));
-        wide_store(scan->codes + search->count, wide_pick(packets[i].code, packets[i].places));
-        WIDE_EACH(byte, WIDE_ADDRESS_SIZE)
-        wide_store(scan->payloads[byte] + search->count,
-                   wide_pick(wide_load(payload + byte), packets[i].places));
-        wide_store_offsets(search->offsets + search->count, packets[i].places, search->at);
-        search->count += (size_t)__builtin_popcountll(ends[i]);
+        size_t size = (size_t)__builtin_popcountll(ends[i]);
+        outcomes[i] = wide_gather_front(ends[i], outcomes[i]);
+        wide_store_steps(scan, search, search->count, outcomes[i], packets[i].code, packets[i].places, 0);
+        if (UNLIKELY(size > WIDE_SIZE / 2))
+            wide_store_steps(scan, search, search->count + WIDE_SIZE / 2, outcomes[i], packets[i].code,
+                             packets[i].places, WIDE_SIZE / 2);
+        search->count += size;
         search->at += WIDE_SIZE;
     }
 }
@@ -266,23 +276,26 @@ WIDE_INLINE wide_vector wide_remember(wide_vector history, const uint64_t *words
     return history;
 }
 
-WIDE_INLINE wide_vector wide_load_in_order(const uint8_t *plane)
+/* One of the two bytes that a plane has for each of these steps. */
+WIDE_INLINE wide_vector wide_load_bytes(const uint16_t *plane, wide_vector steps, uint8_t byte)
 {
-    return wide_pick(wide_load(plane), WIDE_OF(WIDE_STEP_IN));
+    return wide_pick_of_two(wide_load(plane), wide_load(plane + WIDE_SIZE / 2), steps + steps + byte);
 }
 
 WIDE_INLINE wide_vector wide_make_steps(const struct wide_scan *scan, const struct wide_protocol *protocol,
                                         wide_vector history, struct steps *steps)
 {
+    const wide_vector order = WIDE_OF(WIDE_STEP_IN);
     uint64_t *words = steps->words + steps->count;
     for (size_t first = 0; first < scan->count; first += WIDE_GROUP) {
-        struct wide_group group = {.codes = wide_load_in_order(scan->codes + first)};
+        struct wide_group group = {.codes = wide_load_bytes(scan->planes[0] + first, order, 1)};
 #pragma GCC unroll 6
         for (size_t i = 0; i < WIDE_ADDRESS_SIZE; i++)
-            group.address[i] = wide_load_in_order(scan->payloads[i] + first);
+            group.address[i] = wide_load_bytes(scan->planes[1 + i / 2] + first, order, i % 2);
         protocol->complete(&group, history);
-        wide_store_words(words + first, wide_load_in_order(scan->outcomes + first), &group);
-        uint64_t addresses = protocol->find_addresses(wide_load(scan->codes + first));
+        wide_store_words(words + first, wide_load_bytes(scan->planes[0] + first, order, 0), &group);
+        uint64_t addresses =
+            protocol->find_addresses(wide_load_bytes(scan->planes[0] + first, WIDE_OF(WIDE_PLACE), 1));
         history = wide_remember(history, words + first,
                                 _bzhi_u64(addresses, (unsigned)MIN(scan->count - first, WIDE_GROUP)));
     }

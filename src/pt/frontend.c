@@ -124,10 +124,27 @@ static void apply_mode(struct parser *parser)
     state->isa = state->next_isa;
 }
 
+/* While tracing is off, sync points follow one another, and only the first and the last matter. */
+static void drop_idle_sync(struct steps *steps)
+{
+    if (steps->count < 2 || steps->note_count < 2 || steps->bits != STEP_NO_BITS)
+        return;
+    for (size_t back = 1; back <= 2; back++) {
+        const struct note *note = &steps->notes[steps->note_count - back];
+        if (step_op(steps->words[steps->count - back]) != STEP_NOTE || note->kind != NOTE_SYNC ||
+            note->detail != SYNC_NOT_TRACING)
+            return;
+    }
+    steps->count--;
+    steps->note_count--;
+}
+
 static void end_status(struct parser *parser)
 {
     struct pt_state *state = parser->state;
     bool is_tracing = state->has_status_ip && !tracing_is_off(parser);
+    if (!is_tracing)
+        drop_idle_sync(parser->steps);
     steps_note(parser->steps, (struct note){.kind = NOTE_SYNC,
                                             .detail = is_tracing ? SYNC_AT_ADDRESS : SYNC_NOT_TRACING,
                                             .address = state->status_ip});
@@ -356,6 +373,7 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
 {
     struct pt_state *state = state_bytes;
     struct parser parser = {state, request, request->config, window, steps, false};
+    size_t filler_limit = MIN(window->limit, window->size - MIN(window->size, PT_FILLER_MARGIN));
     while (window->at < window->limit && !steps_are_full(steps) && !parser.ends_batch) {
         if (!state->synced && !find_sync(state, request, window, steps))
             continue;
@@ -363,6 +381,12 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
             scan(&parser);
             if (window->at >= window->limit)
                 break;
+        }
+        if (request->clock != CLOCK_FINE && window->bytes[window->at] <= 2) {
+            size_t start = window->at;
+            window->at = pt_skip_filler(window->bytes, start, filler_limit);
+            if (window->at != start && (!state->in_status || window->at >= window->limit))
+                continue;
         }
         struct pt_packet packet;
         pt_read_packet(&state->context, parser.config->errata, window->bytes + window->at,

@@ -69,5 +69,28 @@ struct pt_packet_context {
 void pt_read_packet(struct pt_packet_context *context, uint32_t errata, const uint8_t *bytes, size_t size,
                     struct pt_packet *packet);
 
+enum { PT_FILLER_MARGIN = 16 };
+
+/* Passes the packets that fill real traces and matter only to a fine clock: padding, PIP, VMCS and CBR. It
+ * stops soon after `limit`, which must be PT_FILLER_MARGIN bytes before the end. */
+static inline size_t pt_skip_filler(const uint8_t *bytes, size_t at, size_t limit)
+{
+    enum { PIP = 0x4302, VMCS = 0xc802, CBR = 0x0302 };
+    while (at < limit) {
+        uint64_t word = load64(bytes + at);
+        if (!word) {
+            at += sizeof word;
+            continue;
+        }
+        at += lowest_bit(word) / 8;
+        uint16_t header = load16(bytes + at);
+        size_t size = header == PIP ? 8 : header == VMCS ? 7 : header == CBR ? 4 : 0;
+        if (!size || at >= limit)
+            break;
+        at += size;
+    }
+    return at;
+}
+
 const char *pt_kind_name(enum pt_kind kind);
 void pt_describe_payload(const struct pt_packet *packet, struct buffer *text);
