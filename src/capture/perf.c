@@ -64,7 +64,7 @@ static void add_facts(const struct perf_file *perf)
     capture_add_fact(perf->capture, "command", buffer_text(&command));
 }
 
-static bool add_streams(const struct perf_file *perf, const struct perf_aux *aux,
+static bool add_streams(const struct perf_file *perf, struct perf_aux *aux,
                         const struct capture_options *options, struct error *error)
 {
     const char *path = perf->capture->path;

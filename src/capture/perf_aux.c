@@ -87,7 +87,8 @@ bool perf_aux_add(struct perf_aux *aux, struct capture *capture, struct perf_rec
     case RECORD_AUXTRACE: return add_buffer(aux, capture, record, error);
     case PERF_RECORD_AUX: return add_stretch(aux, record) || FAIL_MEMORY(error);
     case RECORD_HW_ID:
-        return VEC_PUSH(&aux->hardware_ids, (struct hardware_id){record->cpu, cursor_u64(&record->body)}) ||
+        return cursor_left(&record->body) != sizeof(uint64_t) ||
+               VEC_PUSH(&aux->hardware_ids, (struct hardware_id){record->cpu, cursor_u64(&record->body)}) ||
                FAIL_MEMORY(error);
     case PERF_RECORD_COMM:
     case PERF_RECORD_ITRACE_START: return note_owners(aux, record) || FAIL_MEMORY(error);

@@ -41,7 +41,7 @@ struct perf_aux {
     VEC(struct hardware_id) hardware_ids;
     /* The buffers vote on what was traced, as one may be damaged. */
     uint64_t buffer_count, cpu_buffers, thread_buffers, ownerless_buffers;
-    bool traces_cpus;                     /* whichever thread runs on them */
+    bool traces_cpus; /* whichever thread runs on them */
 };
 
 /* Takes what concerns it from any record. */
@@ -72,4 +72,4 @@ struct stream *perf_add_stream(struct capture *capture, int32_t cpu, int32_t tid
 /* These make the capture's streams. */
 bool perf_load_pt(const struct perf_file *perf, const struct perf_aux *aux,
                   const struct capture_options *options, struct error *error);
-bool perf_load_etm(const struct perf_file *perf, const struct perf_aux *aux, struct error *error);
+bool perf_load_etm(const struct perf_file *perf, struct perf_aux *aux, struct error *error);

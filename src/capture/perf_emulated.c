@@ -50,7 +50,8 @@ bool perf_emulated_finish(const struct perf_file *perf, const struct saved_code 
         return true;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", code->file->descriptor);
-    code->image->binary = binary_open(path, error);
-    code->image->tried_binary = true;
-    return code->image->binary != NULL;
+    struct binary *binary = binary_open(path, error);
+    if (binary)
+        image_set_binary(code->image, binary, NULL);
+    return binary;
 }

@@ -94,9 +94,10 @@ static bool apply_hardware_ids(struct loader *loader, const struct perf_aux *aux
         if (bit_field(id->value, 63, 60))
             return FAIL(loader->error, "%s: its trace IDs are recorded in a newer way than is known",
                         loader->capture->path);
-        if (!unit)
-            return FAIL(loader->error, "%s: a trace ID is given to CPU %d, which has no trace unit",
-                        loader->capture->path, id->cpu);
+        if (!unit) {
+            capture_warn(loader->capture, "a trace ID is given to CPU %d, which has no trace unit", id->cpu);
+            continue;
+        }
         if (unit->has_hardware_id && unit->source->trace_id != trace_id)
             return FAIL(loader->error, "%s: the trace ID of CPU %d changes while recording",
                         loader->capture->path, id->cpu);
@@ -236,7 +237,7 @@ static bool has_32_bit_kernel(const struct perf_file *perf)
     return strncmp(perf_read_string(&feature), "armv7", strlen("armv7")) == 0;
 }
 
-bool perf_load_etm(const struct perf_file *perf, const struct perf_aux *aux, struct error *error)
+bool perf_load_etm(const struct perf_file *perf, struct perf_aux *aux, struct error *error)
 {
     AUTO(loader_free)
     struct loader loader = {

@@ -50,6 +50,11 @@ bool record_is_familiar(struct record_header header)
            (!header.misc || header.type == RECORD_BUILD_ID);
 }
 
+bool record_tells_its_size(uint32_t type)
+{
+    return shape_of(type).size;
+}
+
 size_t record_fields_size(uint32_t type, struct cursor record)
 {
     struct shape shape = shape_of(type);

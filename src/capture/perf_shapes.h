@@ -37,6 +37,8 @@ bool record_is_possible(struct record_header header);
 /* Whether it is of a known kind, and has no flag that such records lack. */
 bool record_is_familiar(struct record_header header);
 
+bool record_tells_its_size(uint32_t type);
+
 /* The size of a record without its sample_id, if it were of that type; 0 if the content does not tell. */
 size_t record_fields_size(uint32_t type, struct cursor record);
 

@@ -3,7 +3,8 @@
 /* A read is small, as in most files it is followed by trace that is skipped. */
 enum { READ_SIZE = 4096, LONGEST_RECORD = 1 << 28 };
 
-/* How much a record says for there being one. A run of them must add up to CONVINCING. */
+/* How much a record says for there being one. A run of them must add up to CONVINCING, and one must fit:
+ * a table of small numbers can read as a long run of familiar ones. */
 enum { FAMILIAR = 1, FITTING = 4, CONVINCING = 8 };
 
 /* Up to `size` bytes. None once a read has failed. */
@@ -49,14 +50,15 @@ static unsigned weigh_record(struct perf_walk *walk, uint64_t *at)
 
 static bool begins_sound_run(struct perf_walk *walk, uint64_t at)
 {
-    unsigned total = 0;
-    for (unsigned weight; total < CONVINCING; total += weight) {
+    bool has_fitting = false;
+    for (unsigned total = 0, weight; total < CONVINCING; total += weight) {
         if (at + RECORD_HEADER_SIZE > walk->end)
-            return total >= FITTING || (!total && at == walk->end);
+            return has_fitting || (!total && at == walk->end);
         if (!(weight = weigh_record(walk, &at)))
             return false;
+        has_fitting |= weight >= FITTING;
     }
-    return true;
+    return has_fitting;
 }
 
 /* The first place in a range, or its end. */
@@ -84,6 +86,8 @@ static bool may_begin_record(struct perf_walk *walk, struct file_window *window,
 /* A size below `limit` that suits the content and that sound records follow, or 0. */
 static uint32_t size_by_content(struct perf_walk *walk, uint32_t type, uint32_t limit)
 {
+    if (!record_tells_its_size(type))
+        return 0;
     size_t fields = record_fields_size(type, peek(walk, &walk->near, walk->next, LONGEST_FIELDS));
     unsigned id_sizes = record_has_sample_id(type) ? walk->id_sizes : 1;
     for (; fields && id_sizes; id_sizes &= id_sizes - 1) {

@@ -93,7 +93,9 @@ void images_free(struct images *images)
 bool images_are_unchanged(const struct images *images, struct error *error)
 {
     VEC_EACH (image, &images->all) {
-        const struct binary *binary = (*image)->tried_binary ? (*image)->binary : NULL;
+        /* A jitdump grows for as long as its process runs. */
+        const struct binary *binary =
+            (*image)->tried_binary && (*image)->kind != IMAGE_JIT ? (*image)->binary : NULL;
         if (binary && binary->version.size && !file_is_unchanged(binary->path, &binary->version, error))
             return false;
     }

@@ -11,6 +11,7 @@ from perf_data import (ATTR, AUXTRACE, COMPRESSED, FEATURE, ITRACE_START, RAW, S
 
 PID, RINGS, BUFFERS, VISITS = 7, 2, 4, 5
 FINISHED_ROUND = record(68, b"")
+ZSTD_START = b"\x28\xb5\x2f\xfd\0\x48"
 KINDS = [("pt", "cpu"), ("pt", "tid"), ("framed", "cpu"), ("framed", "tid"), ("raw", "cpu")]
 
 # `start` and `end` are in the file.
@@ -85,7 +86,7 @@ class Ringed:
 
     def packed_records(self):
         """As perf record -z has them: the kernel's records in one zstd frame that never ends."""
-        packed, lead = [], b"\x28\xb5\x2f\xfd\0\x48"
+        packed, lead = [], ZSTD_START
         for plain in self.data.records:
             if plain[0] < ATTR:
                 plain, lead = record(COMPRESSED, lead + stored_zstd_block(plain)), b""
@@ -97,10 +98,10 @@ class Ringed:
         packed = []
         for number, plain in enumerate(self.data.records):
             if number in self.traces:
-                frame = b"\x28\xb5\x2f\xfd\0\x48" + b"".join(map(stored_zstd_block, self.traces[number][2])) + b"\1\0\0"
+                frame = ZSTD_START + b"".join(map(stored_zstd_block, self.traces[number][2])) + b"\1\0\0"
                 packed.append(record(AUXTRACE, words(len(frame)) + plain[16:48]) + frame)
             else:
-                packed.append(record(COMPRESSED, b"\x28\xb5\x2f\xfd\0\x48" + stored_zstd_block(plain) + b"\1\0\0"))
+                packed.append(record(COMPRESSED, ZSTD_START + stored_zstd_block(plain) + b"\1\0\0"))
         return self.file(packed)
 
 

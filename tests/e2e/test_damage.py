@@ -14,8 +14,8 @@ import zlib
 import emulation
 from emulation import PROGRAMS, UNITS, build, event_of
 from harness import IS_EMULATED, UNSPOOL, TestCase, not_emulated, records, run, stats, unspool
-from perf_data import Code, PerfData, decode, pt_visit, saved
-from ringed import KINDS, Ringed, flow_of, flow_through, stored_zstd_block
+from perf_data import Code, PerfData, decode, pt_visit, record, saved, words
+from ringed import KINDS, ZSTD_START, Ringed, flow_of, flow_through, stored_zstd_block
 from snapshots import snapshot_files
 
 SCALE = float(os.environ.get("UNSPOOL_SWEEP", 0.1 if IS_EMULATED else 1))
@@ -100,12 +100,13 @@ class Cuts(Sweep):
         blocks = b"".join(stored_zstd_block(plain[at:at + 200]) for at in range(0, len(plain), 200))
         for packed, unpack in [(gzip.compress(plain), lambda part: len(zlib.decompressobj(31).decompress(part))),
                                (lzma.compress(plain), lambda part: len(lzma.LZMADecompressor().decompress(part))),
-                               (b"\x28\xb5\x2f\xfd\0\x48" + blocks + b"\1\0\0", lambda part: (len(part) - 6) // 203 * 200)]:
+                               (ZSTD_START + blocks + b"\1\0\0", lambda part: (len(part) - 6) // 203 * 200)]:
             visits = ringed.visits(plain)
             self.assertEqual(self.flow(packed)[0], flow_through(visits))
             for size in sample(range(6, len(packed)), 20):
                 flow, done = self.flow(packed[:size])
-                self.assert_prefix(flow, visits, [visit for visit in visits if visit.end <= unpack(packed[:size])], size)
+                complete = unpack(packed[:size])
+                self.assert_prefix(flow, visits, [visit for visit in visits if visit.end <= complete], size)
                 self.assertIn("cut short", done.stderr)
 
     def test_the_data_of_a_kcore_folder(self):
@@ -148,8 +149,8 @@ class Cuts(Sweep):
                 flow, done = flow_of(folder)
                 found, where = {"cpu0": flow.get("etm_0", [])}, (name, size)
                 self.assertIn(done.returncode, (0, 1), where)
-                self.assert_prefix(found, visits, [visit for visit in visits if name == "trace.bin" and visit.end <= size],
-                                   where)
+                whole = [visit for visit in visits if name == "trace.bin" and visit.end <= size]
+                self.assert_prefix(found, visits, whole, where)
                 # Nothing gives the size of a trace buffer, so a cut between two packets cannot be seen.
                 if found != flow_through(visits) and (name != "trace.bin" or size % 16):
                     self.assertTrue(done.stderr, where)
@@ -222,6 +223,13 @@ class Damage(Sweep):
         self.assertEqual(rows, code.names * 40)
         self.assertIn("the records there are lost", said)
 
+    def test_a_table_of_ids_is_not_taken_for_records(self):
+        code, data = Code(self.folder, "alpha"), PerfData()
+        data.records.append(record(69, words(1000) + words(0x0900, 1, 0, 7) * 1000))
+        data.map(7, code)
+        data.trace(pt_visit(code.start), tid=7)
+        self.assertEqual(decode(data.write(self.folder)), (code.names, ""))
+
     def test_a_wrong_size_of_all_the_records(self):
         ringed = self.samples[0]
         contents = ringed.file()
@@ -251,8 +259,7 @@ class RealPrograms(TestCase):
             cls.recordings[architecture, terms] = emulation.record(cls.folder, program, event=event_of(pmu, terms),
                                                                    options=["--sync-period", "256"])
 
-    def ranges(self, contents):
-        """Whole instructions are compared, as ranges end where the decoder pleases."""
+    def addresses(self, contents):
         done = unspool("decode", saved(self.folder, "perf.data", contents), "--fields", "ip", "-j1", status=None)
         self.assertIn(done.returncode, (0, 1))
         return "".join(line + "\n" for line in done.stdout.splitlines() if line[0] != "#")
@@ -269,7 +276,7 @@ class RealPrograms(TestCase):
         for unit, contents, truth, _ in self.each():
             known = ""
             for size in sorted(sample(range(len(contents)), 8)) + [len(contents) - 1]:
-                found = self.ranges(contents[:size])
+                found = self.addresses(contents[:size])
                 self.assertTrue(truth.startswith(found) and found.startswith(known), (unit, size))
                 known = found
             self.assertTrue(known == truth, unit)
@@ -282,9 +289,9 @@ class RealPrograms(TestCase):
                 end = at + max(-kind, 1)
                 before = syncs[max(bisect.bisect(syncs, at - 16) - 1, 0)]
                 after = syncs[min(bisect.bisect(syncs, end + 15), len(syncs) - 1)]
-                found = self.ranges(zeroed(contents, at, end) if kind < 0 else changed(contents, at, kind))
-                self.assertTrue(found.startswith(self.ranges(contents[:before])), (unit, at, kind))
-                self.assertTrue(found.endswith(truth[len(self.ranges(contents[:after + 96])):]), (unit, at, kind))
+                found = self.addresses(zeroed(contents, at, end) if kind < 0 else changed(contents, at, kind))
+                self.assertTrue(found.startswith(self.addresses(contents[:before])), (unit, at, kind))
+                self.assertTrue(found.endswith(truth[len(self.addresses(contents[:after + 96])):]), (unit, at, kind))
 
     def test_a_frame_that_names_an_unknown_source_is_a_gap(self):
         for unit, contents, _, syncs in list(self.each())[1:]:
@@ -295,7 +302,7 @@ class RealPrograms(TestCase):
 
 class WhileRunning(TestCase):
     def test_a_recorder_that_is_killed(self):
-        source = saved(self.folder, "spin.c", b"int main(void) { for (volatile int i = 0; i < 1 << 30; i++) continue; }\n")
+        source = saved(self.folder, "spin.c", b"int main(void) { for (volatile int i = 0; i < 1 << 30; i++); }\n")
         capture = self.folder / "killed.data"
         with subprocess.Popen([UNSPOOL, "record", "--emulate", "-o", capture, "--",
                                build(self.folder, "x86_64", source, "-static")], start_new_session=True) as recorder:

@@ -10,6 +10,7 @@ import zlib
 from harness import BUILD, IS_EMULATED, TestCase, not_emulated, run, unspool
 from perf_data import (AUXTRACE, COMM, COMPRESSED, FORK, KERNEL, KSYMBOL, TEXT_POKE, USER, Code, PerfData, assemble,
                        etm_unit, etm_visit, frames, function, pt_visit, record, saved, text, words)
+from ringed import ZSTD_START
 from snapshots import snapshot_files
 
 SECONDS, ADDRESS_SPACE, FILE_SIZE = 60, 2 << 30, 1 << 30
@@ -17,7 +18,6 @@ SECONDS, ADDRESS_SPACE, FILE_SIZE = 60, 2 << 30, 1 << 30
 IS_PLAIN = not IS_EMULATED and "UNSPOOL_SANITIZE:STRING=\n" in (BUILD / "CMakeCache.txt").read_text()
 MANY = 100_000 if IS_PLAIN else 10_000
 BOMB, TOO_MANY, NO_FILE = "as a compression bomb does", "too many records, threads or mappings", "not a regular file"
-ZSTD_START = b"\x28\xb5\x2f\xfd\0\x48"
 
 
 def cap_resources():
@@ -110,7 +110,7 @@ class Bombs(Hostile):
             data = PerfData()
             data.map(7, self.code, bomb)
             data.trace(pt_visit(self.code.start), tid=7)
-            done = capped("coverage", data.write(self.folder), "--format", "lcov", "-o", self.folder / "out", status=None)
+            done = capped("coverage", data.write(self.folder), "--format", "lcov", "-o", os.devnull, status=None)
             self.assertIn(BOMB, done.stderr, name)
 
     def test_an_entry_of_an_apk_is_never_unpacked(self):
@@ -252,7 +252,8 @@ class Crowds(Hostile):
 
     def test_dumps_of_a_snapshot(self):
         dumps = "".join(f"[dump{n}]\nfile=devices/memory.bin\naddress={n << 16}\n" for n in range(2, MANY // 10))
-        self.assertIn("800c", capped("decode", self.snapshot(lambda text: text.replace("[dump1]", dumps + "[dump1]"))).stdout)
+        folder = self.snapshot(lambda contents: contents.replace("[dump1]", dumps + "[dump1]"))
+        self.assertIn("800c", capped("decode", folder).stdout)
 
 
 class SpecialFiles(Hostile):
