@@ -3,8 +3,7 @@
 #include "analysis/atom_walk.h"
 #include "base/number.h"
 #include "base/protobuf.h"
-
-#include <zstd.h>
+#include "base/unpacker.h"
 
 static const char magic[] = "simpleperf:EtmBranchList";
 
@@ -33,7 +32,7 @@ struct listed_binary {
 struct branch_list {
     VEC(struct listed_binary) binaries;
     VEC(struct buffer) unpacked; /* the strings point into these */
-    uint64_t unpacked_room;
+    struct unpack_meter meter;
     unsigned __int128 atoms;
     struct error *error;
 };
@@ -158,28 +157,15 @@ static bool read_message(struct branch_list *list, struct cursor message)
 
 static bool unpack(struct branch_list *list, struct cursor *message)
 {
-    enum { STEP = 1 << 17 };
-    ZSTD_DStream *stream = VEC_PUSH(&list->unpacked, (struct buffer){0}) ? ZSTD_createDStream() : NULL;
-    if (!stream)
+    AUTO(file_close_at)
+    struct file *file = file_in_memory("the branch list", message->at, cursor_left(message), list->error);
+    if (!file || !VEC_PUSH(&list->unpacked, (struct buffer){0}))
         return FAIL_MEMORY(list->error);
     struct buffer *bytes = VEC_LAST(&list->unpacked);
-    ZSTD_inBuffer in = {message->at, cursor_left(message), 0};
-    size_t left = 1;
-    for (bool more = true; more && bytes->size <= list->unpacked_room && buffer_room(bytes, STEP);) {
-        ZSTD_outBuffer out = {bytes->bytes + bytes->size, STEP, 0};
-        left = ZSTD_decompressStream(stream, &out, &in);
-        bytes->size += out.pos;
-        more = !ZSTD_isError(left) && (in.pos < in.size || (left && out.pos == STEP));
-    }
-    ZSTD_freeDStream(stream);
-    if (bytes->failed)
-        return FAIL_MEMORY(list->error);
-    if (bytes->size > list->unpacked_room)
-        return FAIL(list->error, "the branch list unpacks to over %d times its size, which no real one does",
-                    UNPACKED_RATIO);
-    list->unpacked_room -= bytes->size;
-    *message = cursor_over(bytes->bytes, bytes->size);
-    return expect(list, left == 0);
+    const struct packed_range range = {PACKING_ZSTD, file, 0, file->size};
+    enum unpack_result result = unpack_range(range, &list->meter, bytes, NULL, list->error);
+    *message = cursor_over_buffer(bytes);
+    return result != UNPACK_FAILED && expect(list, result == UNPACK_OK);
 }
 
 static bool read_frames(struct branch_list *list, struct cursor file)
@@ -227,8 +213,9 @@ static bool walk_binary(struct listed_binary *listed, struct image *image, struc
 bool branch_list_read(struct count_set *set, const uint8_t *bytes, size_t size, struct error *error)
 {
     AUTO(branch_list_free)
-    struct branch_list list = {.unpacked_room = FREE_UNPACKED_SIZE + UNPACKED_RATIO * (uint64_t)size,
-                               .error = error};
+    struct branch_list list = {
+        .meter = {.free_size = FREE_UNPACKED_SIZE, .ratio = UNPACKED_RATIO, .input_size = size},
+        .error = error};
     AUTO(tally_free) struct tally tally = {0};
     if (!(is_framed(bytes, size) ? read_frames : read_message)(&list, cursor_over(bytes, size)))
         return false;
