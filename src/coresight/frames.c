@@ -39,11 +39,21 @@ static size_t unpack_neon(const uint8_t *frames, size_t count, uint8_t *data)
 }
 #endif
 
-size_t frames_unpack_plain(enum simd simd, const uint8_t *frames, size_t count, uint8_t *data)
+/* Of the first or second half of a frame: the bits that mark IDs, and the bytes with their flags put back. */
+static uint64_t ids_in(const uint8_t *frame, size_t half)
 {
-    const uint64_t even_low_bits = UINT64_C(0x0001000100010001);
+    return load64(frame + 8 * half) & UINT64_C(0x0001000100010001);
+}
+
+static uint64_t data_in(const uint8_t *frame, size_t half)
+{
     /* Multiplying by this spreads four flags to the even bytes. */
     const uint64_t spread = BIT(0) | BIT(15) | BIT(30) | BIT(45);
+    return load64(frame + 8 * half) | ((frame[15] >> 4 * half & 15) * spread & UINT64_C(0x0001000100010001));
+}
+
+size_t frames_unpack_plain(enum simd simd, const uint8_t *frames, size_t count, uint8_t *data)
+{
     size_t done = 0;
     switch (simd) {
 #ifdef HAVE_AVX2
@@ -57,19 +67,33 @@ size_t frames_unpack_plain(enum simd simd, const uint8_t *frames, size_t count, 
     }
     for (; done < count; done++) {
         const uint8_t *frame = frames + done * FRAME_SIZE;
-        uint64_t halves[2] = {load64(frame), load64(frame + 8)};
-        if ((halves[0] | halves[1]) & even_low_bits)
+        if (ids_in(frame, 0) | ids_in(frame, 1))
             break;
-        halves[0] |= (frame[15] & 15) * spread & even_low_bits;
-        halves[1] |= (frame[15] >> 4) * spread & even_low_bits;
+        uint64_t halves[2] = {data_in(frame, 0), data_in(frame, 1)};
         if (data)
             memcpy(data + done * FRAME_DATA_SIZE, halves, sizeof halves);
     }
     return done;
 }
 
+/* The frame that a formatter sends every so often: all data, but for one byte that repeats the ID. */
+static bool unpack_repeated_id(const uint8_t *frame, uint8_t id, uint8_t *data)
+{
+    uint64_t ids = ids_in(frame, 0) | ids_in(frame, 1) << 1;
+    if (!ids || (ids & (ids - 1)))
+        return false;
+    unsigned at = lowest_bit(ids) / 8 + lowest_bit(ids) % 2 * 8;
+    unsigned __int128 bytes = (unsigned __int128)data_in(frame, 1) << 64 | data_in(frame, 0),
+                      before = ((unsigned __int128)1 << 8 * at) - 1;
+    bytes = (bytes & before) | (bytes >> 8 & ~before);
+    memcpy(data, &bytes, sizeof bytes);
+    return frame[at] >> 1 == id;
+}
+
 size_t frame_unpack(const uint8_t frame[FRAME_SIZE], uint8_t *id, uint8_t wanted, uint8_t data[FRAME_SIZE])
 {
+    if (*id == wanted && unpack_repeated_id(frame, wanted, data))
+        return FRAME_DATA_SIZE - 1;
     size_t size = 0;
     for (unsigned at = 0; at < FRAME_SIZE; at += 2) {
         bool flag = frame[15] >> at / 2 & 1, changes_id = frame[at] & 1;

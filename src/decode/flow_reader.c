@@ -4,10 +4,10 @@
 
 struct turn_taker {
     struct stream_range range;
-    struct decoder *decoder;
-    uint64_t time; /* of what it will yield next */
+    struct decoder *decoder; /* from its first turn to its end */
+    uint64_t time;           /* of what it will yield next */
     uint64_t reported_position;
-    bool has_begun, has_ended;
+    bool has_ended;
 };
 
 struct flow_reader {
@@ -16,6 +16,8 @@ struct flow_reader {
     struct gap_log *gaps;
     bool has_failed;
     VEC(struct turn_taker) takers;
+    VEC(struct turn_taker *) waiting; /* a heap, with the one that is furthest behind first */
+    VEC(struct decoder *) idle;
     struct turn_taker *current;
     uint64_t turn_ends; /* the earliest time of the others */
     uint64_t now;
@@ -25,20 +27,76 @@ struct flow_reader {
     struct flow_batch batch;
 };
 
+static bool comes_before(const struct turn_taker *a, const struct turn_taker *b)
+{
+    return a->time != b->time ? a->time < b->time : a < b;
+}
+
+/* There is room for all. */
+static void add_waiting(struct flow_reader *reader, struct turn_taker *taker)
+{
+    struct turn_taker **heap = reader->waiting.items;
+    size_t at = reader->waiting.count++;
+    for (; at && comes_before(taker, heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = taker;
+}
+
+static struct turn_taker *take_waiting(struct flow_reader *reader)
+{
+    struct turn_taker **heap = reader->waiting.items, *first = heap[0];
+    size_t count = --reader->waiting.count, at = 0;
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && comes_before(heap[child + 1], heap[child]);
+        if (!comes_before(heap[child], heap[count]))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = heap[count];
+    return first;
+}
+
 static bool begin(struct flow_reader *reader, struct turn_taker *taker)
 {
-    /* One after the other, streams need only one decoder. */
-    if (reader->order == FLOW_BY_STREAM && taker > reader->takers.items) {
-        taker->decoder = taker[-1].decoder;
-        taker[-1].decoder = NULL;
-    } else if (!(taker->decoder = decoder_open(&reader->engine))) {
+    taker->decoder =
+        reader->idle.count ? reader->idle.items[--reader->idle.count] : decoder_open(&reader->engine);
+    if (!taker->decoder)
         return false;
-    }
     enum decoder_result result =
         decoder_begin_within(taker->decoder, taker->range.stream, taker->range.start, taker->range.limit);
-    taker->has_begun = true;
     taker->has_ended = result != DECODER_GOES_ON;
     return result != DECODER_FAILED;
+}
+
+static void give_back_decoder(struct flow_reader *reader, struct turn_taker *taker)
+{
+    taker->decoder->walker.graph = NULL;
+    reader->idle.items[reader->idle.count++] = taker->decoder;
+    taker->decoder = NULL;
+}
+
+/* Knowing when each stream begins, only those that overlap in time need decoders at once. */
+static bool find_first_time(struct flow_reader *reader, struct turn_taker *taker)
+{
+    if (!begin(reader, taker) || (!taker->has_ended && !taker->decoder->walker.graph &&
+                                  decoder_next(taker->decoder, &reader->batch, 1) == DECODER_FAILED))
+        return false;
+    taker->time = taker->decoder->context.time;
+    give_back_decoder(reader, taker);
+    return true;
+}
+
+static bool line_up(struct flow_reader *reader)
+{
+    size_t count = reader->takers.count;
+    if (!VEC_RESERVE(&reader->waiting, count) || !VEC_RESERVE(&reader->idle, count))
+        return FAIL_MEMORY(&reader->engine.error);
+    VEC_EACH (taker, &reader->takers) {
+        if (reader->order == FLOW_BY_TIME && count > 1 && !find_first_time(reader, taker))
+            return false;
+        add_waiting(reader, taker);
+    }
+    return true;
 }
 
 struct flow_reader *flow_reader_open(const struct capture *capture, const struct decode_options *options,
@@ -64,6 +122,7 @@ struct flow_reader *flow_reader_open(const struct capture *capture, const struct
         taker->reported_position = taker->range.start;
         reader->total_size += stream_range_end(&taker->range) - taker->range.start;
     }
+    reader->has_failed = !line_up(reader);
     return reader;
 }
 
@@ -74,6 +133,8 @@ void flow_reader_close(struct flow_reader *reader)
     if (reader->done_size < reader->total_size)
         progress_report(&reader->progress, reader->total_size, reader->total_size);
     VEC_FREE(&reader->takers);
+    VEC_FREE(&reader->waiting);
+    VEC_FREE(&reader->idle);
     engine_free(&reader->engine);
     free(reader);
 }
@@ -81,21 +142,12 @@ void flow_reader_close(struct flow_reader *reader)
 /* Gives the turn to the stream that is furthest behind. */
 static bool pass_turn(struct flow_reader *reader)
 {
-    reader->current = NULL;
-    reader->turn_ends = UINT64_MAX;
-    VEC_EACH (taker, &reader->takers) {
-        if (taker->has_ended)
-            continue;
-        if (!reader->current || taker->time < reader->current->time) {
-            reader->turn_ends = reader->current ? reader->current->time : UINT64_MAX;
-            reader->current = taker;
-        } else {
-            reader->turn_ends = MIN(reader->turn_ends, taker->time);
-        }
-    }
-    if (reader->order == FLOW_BY_STREAM)
-        reader->turn_ends = UINT64_MAX;
-    return !reader->current || reader->current->has_begun || begin(reader, reader->current);
+    if (reader->current)
+        (reader->current->has_ended ? give_back_decoder : add_waiting)(reader, reader->current);
+    reader->current = reader->waiting.count ? take_waiting(reader) : NULL;
+    reader->turn_ends =
+        reader->order == FLOW_BY_TIME && reader->waiting.count ? reader->waiting.items[0]->time : UINT64_MAX;
+    return !reader->current || reader->current->decoder || begin(reader, reader->current);
 }
 
 static void keep_time_rising(struct flow_reader *reader)

@@ -220,7 +220,8 @@ class Crowds(Hostile):
             data.add(COMM, struct.pack("<ii", 7, tid) + text("worker"), 0, 7, tid)
             data.trace(pt_visit(self.code.start, tid), tid=tid)
         capture, output = data.write(self.folder), self.folder / "output"
-        for command in "info", "packets", "stats", "decode", "report", f"profile --format counts -o {output}":
+        for command in "info", "packets", "stats", "decode", "decode --merge", "report", \
+                f"timeline -o {output}", f"profile --format counts -o {output}":
             with self.subTest(command):
                 capped(*command.split(), capture)
 
