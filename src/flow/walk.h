@@ -1,5 +1,6 @@
-/* Follows the control-flow graph block by block, to make a run. This is the one place that knows what steps
- * mean; everything faster only repeats its answers. It never goes beyond what its input proves. */
+/* Follows the control-flow graph block by block, to make a run. With the files of its rules, this is the one
+ * place that knows what steps mean; everything faster only repeats its answers. It never goes beyond what its
+ * input proves. */
 #pragma once
 
 #include "flow/graph.h"

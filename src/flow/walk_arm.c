@@ -1,0 +1,93 @@
+#include "flow/walk_arm.h"
+
+bool walk_find_following_target(struct walk *walk)
+{
+    bool goes_on = walk->bit_count || walk->op == STEP_UNTIL || walk->op == STEP_SOURCE ||
+                   walk->op == STEP_THROUGH || walk->op == STEP_SKIP;
+    if ((goes_on || walk->op == STEP_JUMP) && walk->rules->returns == RETURNS_IMPLIED)
+        return pop_return(walk);
+    if (goes_on) {
+        lose(walk, GAP_NO_ADDRESS);
+    } else if (walk->op == STEP_TARGET) {
+        arrive(walk, addressed_block(walk));
+        use_op(walk);
+    } else if (walk->op == STEP_BITS) {
+        return false;
+    } else {
+        forget_place(walk);
+    }
+    return true;
+}
+
+/* Runs the current block up to and with the first of `starts`, which is at `address`, and takes no branch. */
+static void run_through(struct walk *walk, uint64_t address, uint64_t starts)
+{
+    unsigned shift = alignment_shift(walk);
+    if (starts == 1)
+        pass(walk, false);
+    else
+        run_until(walk, address + (lowest_bit(starts - 1) << shift));
+}
+
+void walk_cross_counted(struct walk *walk)
+{
+    const struct block *block = current(walk);
+    unsigned count = count_bits(block->starts), shift = alignment_shift(walk);
+    bool branches = insn_is(block->kind, INSNS_DIRECT | INSNS_INDIRECT);
+    uint64_t target = plain_address(walk), starts = block->starts;
+    if (walk->skip_count > count && !branches) {
+        walk->skip_count -= count;
+        pass(walk, false);
+    } else if (walk->skip_count == count && branches && target != block->address + block->size) {
+        arrive(walk, addressed_block(walk));
+        use_op(walk);
+    } else if (walk->skip_count == 0 || walk->skip_count > count) {
+        give_up(walk, GAP_UNTRACED_PATH);
+    } else {
+        for (unsigned i = 1; i < walk->skip_count; i++)
+            starts &= starts - 1;
+        run_through(walk, block->address + (lowest_bit(starts) << shift), starts >> lowest_bit(starts));
+        if (current(walk)->address == target)
+            go_to_address(walk);
+        else
+            give_up(walk, GAP_UNTRACED_PATH);
+    }
+}
+
+void walk_cross_straight(struct walk *walk)
+{
+    const struct block *block = current(walk);
+    uint64_t address = plain_address(walk), starts = starts_from(walk, address),
+             end = block->address + block->size;
+    bool may_fall = block->kind == INSN_PLAIN || walk->op != STEP_UNTIL || address == end;
+    if (address >= end && may_fall) {
+        pass(walk, false);
+        return;
+    }
+    if (!starts) {
+        give_up(walk, GAP_MISMATCH);
+        return;
+    }
+    if (walk->op == STEP_UNTIL)
+        run_until(walk, address);
+    else if (walk->op == STEP_SOURCE && starts == 1)
+        take_branch(walk);
+    else
+        run_through(walk, address, starts);
+    use_op(walk);
+}
+
+bool walk_reach_last_bit(struct walk *walk)
+{
+    const struct block *block = current(walk);
+    unsigned count = count_bits(block->starts);
+    if (walk->bit_count >= count) {
+        walk->bit_count -= count - 1;
+        return true;
+    }
+    uint64_t starts = block->starts;
+    for (; walk->bit_count; walk->bit_count--)
+        starts &= starts - 1;
+    run_until(walk, block->address + (lowest_bit(starts) << alignment_shift(walk)));
+    return false;
+}
