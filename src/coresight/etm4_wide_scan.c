@@ -109,7 +109,7 @@ WIDE_INLINE void complete(struct wide_group *group, wide_vector history)
 TARGET_AVX512 void etm4_wide_scan(struct etm4_packet_context *context, bool has_cycles, struct window *window,
                                   struct steps *steps)
 {
-    static const struct wide_protocol protocol = {guess, find_shorts, find_addresses, complete};
+    static const struct wide_protocol protocol = {guess, NULL, find_shorts, find_addresses, complete};
     pthread_once(&tables_once, make_tables);
     uint64_t history[WIDE_HISTORY];
     for (size_t age = 0; age < WIDE_HISTORY; age++)

@@ -356,12 +356,11 @@ static void scan(struct parser *parser)
     struct idle_mtcs idle = pt_clock_allow_idle(
         &state->clock, parser->config, state->clock.coarse >= request->quiet_from ? request->quiet_until : 0);
 #ifdef HAVE_AVX512
-    if (request->simd == SIMD_AVX512 && !idle.allowed) {
-        pt_wide_scan(&state->context, request, parser->window, parser->steps);
-        return;
-    }
+    if (request->simd == SIMD_AVX512)
+        pt_wide_scan(&state->context, &idle, request, parser->window, parser->steps);
+    else
 #endif
-    pt_scan(&state->context, &idle, request, parser->window, parser->steps);
+        pt_scan(&state->context, &idle, request, parser->window, parser->steps);
     if (idle.passed) {
         pt_clock_catch_up(&state->clock, parser->config, &idle);
         state->shown_time = state->clock.now;

@@ -9,6 +9,6 @@
 void pt_scan(struct pt_packet_context *context, struct idle_mtcs *idle, const struct parse_request *request,
              struct window *window, struct steps *steps);
 
-/* The same with AVX-512, where MTCs are not counted. */
-void pt_wide_scan(struct pt_packet_context *context, const struct parse_request *request,
-                  struct window *window, struct steps *steps);
+/* The same with AVX-512. */
+void pt_wide_scan(struct pt_packet_context *context, struct idle_mtcs *idle,
+                  const struct parse_request *request, struct window *window, struct steps *steps);

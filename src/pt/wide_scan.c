@@ -28,17 +28,21 @@
 struct forms {
     wide_vector by_header[3];
     uint64_t has_skd007; /* all ones or none */
+    struct idle_mtcs *idle;
 };
 
-WIDE_INLINE struct forms forms_for(const struct parse_request *request)
+WIDE_INLINE struct forms forms_for(const struct parse_request *request, struct idle_mtcs *idle)
 {
     enum { MTC_HEADER = 0x59 };
     const struct pt_config *config = request->config;
     const uint64_t cycs = UINT64_C(0x8888888888888888);
     struct forms forms = {{WIDE_OF(FORM), WIDE_OF(FORM_FROM_64), WIDE_OF(FORM_FROM_128)},
-                          config->errata & PT_SKD007 ? UINT64_MAX : 0};
-    forms.by_header[1] = wide_choose(request->clock == CLOCK_UNUSED ? BIT(MTC_HEADER - 64) : 0,
-                                     wide_repeat(WIDE_IGNORED | 2), forms.by_header[1]);
+                          config->errata & PT_SKD007 ? UINT64_MAX : 0,
+                          idle};
+    uint8_t mtc = request->clock == CLOCK_UNUSED ? WIDE_IGNORED | 2
+                  : idle->allowed                ? WIDE_DOUBTFUL | WIDE_IGNORED | 2
+                                                 : WIDE_RARE;
+    forms.by_header[1] = wide_choose(BIT(MTC_HEADER - 64), wide_repeat(mtc), forms.by_header[1]);
 #pragma GCC unroll 3
     for (size_t i = 0; i < COUNT_OF(forms.by_header); i++)
         forms.by_header[i] =
@@ -58,6 +62,11 @@ WIDE_INLINE struct wide_guesses guess(const uint8_t *bytes, const void *context)
                        (is_long_cyc & forms->has_skd007 & wide_is(second, 2));
     return (struct wide_guesses){
         wide_choose(is_rare, wide_repeat(WIDE_RARE), wide_choose(has_third, form + 1, form)), header};
+}
+
+WIDE_INLINE bool is_idle_mtc(const uint8_t *packet, const void *context)
+{
+    return idle_mtcs_pass(((const struct forms *)context)->idle, packet[1]);
 }
 
 WIDE_INLINE uint64_t find_shorts(wide_vector headers, wide_vector *outcomes)
@@ -93,11 +102,12 @@ WIDE_INLINE void complete(struct wide_group *group, wide_vector history)
     group->operations = wide_pick(WIDE_OF(OPERATION), headers);
 }
 
-TARGET_AVX512 void pt_wide_scan(struct pt_packet_context *context, const struct parse_request *request,
-                                struct window *window, struct steps *steps)
+TARGET_AVX512 void pt_wide_scan(struct pt_packet_context *context, struct idle_mtcs *idle,
+                                const struct parse_request *request, struct window *window,
+                                struct steps *steps)
 {
-    static const struct wide_protocol protocol = {guess, find_shorts, find_addresses, complete};
-    const struct forms forms = forms_for(request);
+    static const struct wide_protocol protocol = {guess, is_idle_mtc, find_shorts, find_addresses, complete};
+    const struct forms forms = forms_for(request, idle);
     uint64_t history[WIDE_HISTORY] = {context->last_ip << STEP_ADDRESS_SHIFT};
     wide_scan(&protocol, &forms, history, window, steps);
     context->last_ip = step_address(history[0]);
