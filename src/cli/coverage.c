@@ -113,7 +113,7 @@ static bool belongs_to_system(struct image *image)
     struct finder *finder = &image->images->finder;
     if (!finder->trees.count && is_among_system_libraries(binary->path))
         return !binary_has_dwarf(binary);
-    struct binary *debug = finder_find_dwarf_file(finder, binary);
+    struct binary *debug = finder_find_dwarf_file(finder, binary, &(struct error){0});
     bool is_system = debug && is_among_system_libraries(debug->path);
     binary_close(debug);
     return is_system;

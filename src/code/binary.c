@@ -5,6 +5,26 @@
 #include <elfutils/libdwelf.h>
 #include <sys/mman.h>
 
+enum { MAX_SEGMENTS = 1 << 17, MAX_OVERLAP = 4 };
+
+static uint64_t size_of_sections(const struct binary *binary)
+{
+    uint64_t size = 0;
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));)
+        if (gelf_getshdr(section, &header) && header.sh_type != SHT_NOBITS && header.sh_size <= binary->size)
+            size += header.sh_size;
+    return size;
+}
+
+static bool check_extent(const struct binary *binary, size_t segment_count, struct error *error)
+{
+    if (segment_count > MAX_SEGMENTS)
+        return FAIL(error, "%s: damaged ELF file: it has more than %d segments", binary->path, MAX_SEGMENTS);
+    return size_of_sections(binary) / MAX_OVERLAP <= binary->size ||
+           FAIL(error, "%s: damaged ELF file: its sections lie on top of each other", binary->path);
+}
+
 static bool read_elf_headers(struct binary *binary, struct error *error)
 {
     size_t count;
@@ -13,6 +33,8 @@ static bool read_elf_headers(struct binary *binary, struct error *error)
     if (!binary->elf || !gelf_getehdr(binary->elf, &binary->header) ||
         elf_getphdrnum(binary->elf, &count) != 0)
         return FAIL(error, "%s: damaged ELF file: %s", binary->path, elf_errmsg(-1));
+    if (!check_extent(binary, count, error))
+        return false;
     for (size_t i = 0; i < count; i++) {
         GElf_Phdr header;
         if (!gelf_getphdr(binary->elf, (int)i, &header) || header.p_type != PT_LOAD ||
@@ -114,6 +136,13 @@ struct binary *binary_open(const char *path, struct error *error)
     if (binary)
         binary->version = file->version;
     return with_headers(binary, error);
+}
+
+struct binary *binary_reopen(const struct binary *binary, struct error *error)
+{
+    if (!binary->version.size)
+        return binary_copy(binary->path, binary->bytes, binary->size, error);
+    return binary_open(binary->path, error);
 }
 
 void binary_close(struct binary *binary)

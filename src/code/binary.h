@@ -38,6 +38,15 @@ static inline void binary_close_at(struct binary **binary)
     binary_close(*binary);
 }
 
+/* Another mapping of the same bytes, which the caller may change. */
+struct binary *binary_reopen(const struct binary *binary, struct error *error);
+
+/* Tables can refer to the same bytes again and again. This bounds what is made of so many bytes of them. */
+static inline uint64_t binary_work_limit(uint64_t size)
+{
+    return (UINT64_C(64) << 20) + 64 * size;
+}
+
 /* Gives a file that is not ELF its offsets for addresses. */
 bool binary_number_by_offset(struct binary *binary);
 

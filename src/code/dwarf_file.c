@@ -2,7 +2,13 @@
 
 #include "base/unpacker.h"
 
-static bool find_sections(struct dwarf_file *file, struct error *error)
+static int by_start(const void *left, const void *right)
+{
+    const struct address_range *a = left, *b = right;
+    return COMPARE(a->start, b->start);
+}
+
+static bool find_code(struct dwarf_file *file, struct error *error)
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->binary->elf, section));) {
@@ -12,6 +18,15 @@ static bool find_sections(struct dwarf_file *file, struct error *error)
         if (!VEC_PUSH(&file->code, (struct address_range){start, start + header.sh_size}))
             return FAIL_MEMORY(error);
     }
+    VEC_SORT(&file->code, by_start);
+    for (size_t i = 1; i < file->code.count; i++)
+        file->code.items[i].end = MAX(file->code.items[i].end, file->code.items[i - 1].end);
+    return true;
+}
+
+static bool find_line_programs(struct dwarf_file *file, struct error *error)
+{
+    GElf_Shdr header;
     Elf_Scn *programs = binary_section(file->binary, ".debug_line", &header);
     file->line_programs =
         elf_getdata(programs ? programs : binary_section(file->binary, ".zdebug_line", &header), NULL);
@@ -48,35 +63,64 @@ static bool check_packed_sections(const struct binary *binary, struct error *err
     return true;
 }
 
+static struct binary *find_file(struct finder *finder, const struct binary *binary, struct error *error)
+{
+    if (binary_has_dwarf(binary))
+        return binary_reopen(binary, error);
+    if (binary_is_object(binary)) {
+        error_set(error, "%s has no line information, which a module must hold itself: build it with -g",
+                  binary->path);
+        return NULL;
+    }
+    error_set(error, "build it with -g, or name its debug file's folder with --binaries");
+    struct binary *debug = finder_find_dwarf_file(finder, binary, error);
+    if (!debug)
+        error_prefix(error, "%s has no line information", binary->path);
+    return debug;
+}
+
+Dwarf *dwarf_begin_binary(const struct binary *binary, bool must_link, struct error *error)
+{
+    if (!check_packed_sections(binary, error) || (must_link && !dwarf_relocate(binary, error)))
+        return NULL;
+    Dwarf *dwarf = dwarf_begin_elf(binary->elf, DWARF_C_READ, NULL);
+    if (!dwarf)
+        error_set(error, "%s: cannot read its DWARF: %s", binary->path, dwarf_errmsg(-1));
+    return dwarf;
+}
+
+uint64_t dwarf_size(Dwarf *dwarf)
+{
+    uint64_t size = 0;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(dwarf_getelf(dwarf), section));) {
+        const Elf_Data *data = elf_rawdata(section, NULL);
+        size += data && data->d_buf ? data->d_size : 0;
+    }
+    return size;
+}
+
 bool dwarf_file_open(struct dwarf_file *file, struct finder *finder, const struct binary *binary,
                      struct error *error)
 {
-    if (binary_is_object(binary) && !binary_has_dwarf(binary))
-        return FAIL(error, "%s has no line information, which a module must hold itself: build it with -g",
-                    binary->path);
-    error_set(error,
-              "%s has no line information: build it with -g, or name its debug file's folder with "
-              "--binaries",
-              binary->path);
-    file->binary =
-        binary_has_dwarf(binary) ? binary_open(binary->path, error) : finder_find_dwarf_file(finder, binary);
-    if (file->binary && !build_id_equal(&file->binary->build_id, &binary->build_id))
-        return FAIL(error, "%s: the file was replaced while being read", binary->path);
-    if (!file->binary || !check_packed_sections(file->binary, error) ||
-        (binary_is_object(binary) && !dwarf_relocate(file->binary, error)))
+    if (!(file->binary = find_file(finder, binary, error)))
         return false;
-    if (file->binary->header.e_type == ET_REL && !binary_is_object(binary))
+    if (!build_id_equal(&file->binary->build_id, &binary->build_id))
+        return FAIL(error, "%s: the file was replaced while being read", binary->path);
+    if (binary_is_object(file->binary) && !binary_is_object(binary))
         return FAIL(error, "%s is not linked, so its line information has no addresses", file->binary->path);
-    file->dwarf = dwarf_begin_elf(file->binary->elf, DWARF_C_READ, NULL);
-    if (!file->dwarf)
-        return FAIL(error, "%s: cannot read its DWARF: %s", file->binary->path, dwarf_errmsg(-1));
-    return find_sections(file, error);
+    if (!(file->dwarf = dwarf_begin_binary(file->binary, binary_is_object(binary), error)))
+        return false;
+    file->source_size = dwarf_size(file->dwarf);
+    return find_code(file, error) && find_line_programs(file, error) &&
+           dwarf_open_shared(file, finder, error);
 }
 
 void dwarf_file_close(struct dwarf_file *file)
 {
     dwarf_end(file->dwarf);
+    dwarf_end(file->shared);
     binary_close(file->binary);
+    binary_close(file->shared_binary);
     VEC_EACH (path, &file->paths)
         free(*path);
     VEC_FREE(&file->paths);
@@ -87,15 +131,14 @@ void dwarf_file_close(struct dwarf_file *file)
 
 bool dwarf_file_has_code_at(const struct dwarf_file *file, uint64_t address)
 {
-    VEC_EACH (range, &file->code)
-        if (address >= range->start && address < range->end)
-            return true;
-    return false;
+    size_t before = VEC_COUNT_UP_TO(&file->code, start, address);
+    return before && address < file->code.items[before - 1].end;
 }
 
-bool dwarf_file_next_range(const struct dwarf_file *file, Dwarf_Die *entry, struct range_walk *walk)
+bool dwarf_file_next_range(struct dwarf_file *file, Dwarf_Die *entry, struct range_walk *walk)
 {
-    while ((walk->next = dwarf_ranges(entry, walk->next, &walk->base, &walk->start, &walk->end)) > 0)
+    while (dwarf_file_spend(file, sizeof(struct function_span)) &&
+           (walk->next = dwarf_ranges(entry, walk->next, &walk->base, &walk->start, &walk->end)) > 0)
         if (walk->start < walk->end && dwarf_file_has_code_at(file, walk->start))
             return true;
     return false;

@@ -3,7 +3,7 @@
 
 #include <dwarf.h>
 
-enum { MAX_NESTING = 1000, AT_GNU_DISCRIMINATOR = 0x2136 };
+enum { AT_GNU_DISCRIMINATOR = 0x2136 };
 
 static uint32_t number_of(Dwarf_Attribute *attribute)
 {
@@ -14,12 +14,13 @@ static uint32_t number_of(Dwarf_Attribute *attribute)
 /* A file's number counts in the unit of the attribute, which after link-time optimisation is another. */
 static const char *path_of(struct dwarf_file *file, Dwarf_Attribute *attribute)
 {
-    Dwarf_Die unit, skeleton;
+    Dwarf_Die unit, skeleton = {0};
     uint8_t type;
-    if (!attribute || dwarf_cu_info(attribute->cu, NULL, &type, &unit, &skeleton, NULL, NULL, NULL) != 0)
+    if (!attribute || dwarf_cu_info(attribute->cu, NULL, &type, &unit, NULL, NULL, NULL, NULL) != 0)
         return "";
-    return dwarf_file_path(file, type == DW_UT_split_compile && skeleton.cu ? &skeleton : &unit,
-                           number_of(attribute));
+    if (type == DW_UT_split_compile)
+        dwarf_cu_info(attribute->cu, NULL, NULL, NULL, &skeleton, NULL, NULL, NULL);
+    return dwarf_file_path(file, skeleton.cu ? &skeleton : &unit, number_of(attribute));
 }
 
 static const char *text_of(Dwarf_Die *entry, unsigned name, const char *otherwise)
@@ -63,6 +64,7 @@ static uint32_t add_function(struct dwarf_file *file, Dwarf_Die *entry, uint32_t
     if (dwarf_entrypc(entry, &function->entry) != 0 || !dwarf_file_has_code_at(file, function->entry))
         function->entry = unit->spans.items[first_span].start;
     describe(file, entry, function);
+    dwarf_file_spend(file, strlen(function->linkage_name));
     return index + 1;
 }
 
@@ -74,21 +76,59 @@ static bool may_hold_functions(int tag)
            tag == DW_TAG_catch_block;
 }
 
-static bool add_children(struct dwarf_file *file, Dwarf_Die *parent, uint32_t caller, unsigned depth,
-                         struct line_unit *unit)
-{
+/* The entries from the unit down to the current one. Going back to a parent to ask for its sibling would read
+ * all its children again, so the walk only ever moves forward. */
+struct entry_walk {
     Dwarf_Die entry;
-    int status = depth < MAX_NESTING ? dwarf_child(parent, &entry) : -1;
-    for (; status == 0; status = dwarf_siblingof(&entry, &entry)) {
-        int tag = dwarf_tag(&entry);
-        uint32_t holder = caller;
-        if (tag == DW_TAG_subprogram)
-            holder = add_function(file, &entry, 0, unit);
-        else if (tag == DW_TAG_inlined_subroutine && caller)
-            holder = add_function(file, &entry, caller, unit);
-        if (may_hold_functions(tag) && !add_children(file, &entry, holder, depth + 1, unit))
-            return false;
+    unsigned depth;
+    uint32_t
+        holders[MAX_DWARF_NESTING]; /* by depth: the function that holds the entries there, as for `caller` */
+};
+
+/* These return 0, 1 at the end of the unit, or -1, as libdw does. */
+static int leave_entry(struct entry_walk *walk)
+{
+    Dwarf_Die next = {0};
+    int status = dwarf_siblingof(&walk->entry, &next);
+    /* Otherwise `next` is at the zero that ends the list. Each further zero ends one more. */
+    while (status > 0 && next.addr && walk->depth > 0) {
+        walk->depth--;
+        if (!dwarf_die_addr_die(dwarf_cu_getdwarf(walk->entry.cu), (uint8_t *)next.addr + 1, &next) ||
+            next.cu != walk->entry.cu)
+            return 1;
+        status = *(uint8_t *)next.addr ? 0 : 1;
     }
+    walk->entry = next;
+    return status;
+}
+
+static int visit_entry(struct dwarf_file *file, struct entry_walk *walk, struct line_unit *unit)
+{
+    int tag = dwarf_tag(&walk->entry);
+    uint32_t holder = walk->holders[walk->depth];
+    if (tag == DW_TAG_subprogram)
+        holder = add_function(file, &walk->entry, 0, unit);
+    else if (tag == DW_TAG_inlined_subroutine && holder)
+        holder = add_function(file, &walk->entry, holder, unit);
+    Dwarf_Die child;
+    int status = may_hold_functions(tag) ? dwarf_child(&walk->entry, &child) : 1;
+    if (status != 0)
+        return status > 0 ? leave_entry(walk) : status;
+    if (++walk->depth == MAX_DWARF_NESTING) {
+        file->is_too_deep = true;
+        return -1;
+    }
+    walk->entry = child;
+    walk->holders[walk->depth] = holder;
+    return 0;
+}
+
+static bool add_functions(struct dwarf_file *file, Dwarf_Die *unit_entry, struct line_unit *unit)
+{
+    struct entry_walk walk = {0};
+    int status = dwarf_child(unit_entry, &walk.entry);
+    while (status == 0 && !dwarf_file_is_over_limit(file))
+        status = visit_entry(file, &walk, unit);
     return status > 0;
 }
 
@@ -112,12 +152,8 @@ static void nest_spans(struct line_unit *unit)
 
 bool dwarf_read_functions(struct dwarf_file *file, Dwarf_Die *entry, struct line_unit *unit)
 {
-    Dwarf_Die split;
-    uint8_t type = 0;
-    bool is_split = dwarf_cu_info(entry->cu, NULL, &type, NULL, &split, NULL, NULL, NULL) == 0 &&
-                    type == DW_UT_skeleton && split.cu;
-    file->lacks_split_unit |= !is_split && type == DW_UT_skeleton && !dwarf_haschildren(entry);
-    bool ok = add_children(file, is_split ? &split : entry, 0, 0, unit);
+    Dwarf_Die content;
+    bool ok = dwarf_find_content(file, entry, &content) && add_functions(file, &content, unit);
     nest_spans(unit);
     return ok && !file->lacks_memory;
 }

@@ -27,6 +27,17 @@ static void relocate(const struct binary *object, Elf_Data *entries, Elf_Data *s
     }
 }
 
+/* libelf goes on reading the headers where they lie, and trusts what it has checked once. */
+static bool covers_headers(const struct binary *object, const GElf_Shdr *section)
+{
+    size_t count = 0;
+    elf_getshdrnum(object->elf, &count);
+    uint64_t table = object->header.e_shoff;
+    return section->sh_offset < sizeof(Elf64_Ehdr) ||
+           (section->sh_offset < table + count * sizeof(Elf64_Shdr) &&
+            table < section->sh_offset + section->sh_size);
+}
+
 bool dwarf_relocate(const struct binary *object, struct error *error)
 {
     if (object->header.e_machine != EM_X86_64 && object->header.e_machine != EM_AARCH64)
@@ -37,6 +48,8 @@ bool dwarf_relocate(const struct binary *object, struct error *error)
         Elf_Scn *target = has_entries ? elf_getscn(object->elf, header.sh_info) : NULL;
         if (!gelf_getshdr(target, &target_header) || (target_header.sh_flags & SHF_ALLOC))
             continue;
+        if (covers_headers(object, &target_header))
+            return FAIL(error, "%s: damaged ELF file: its DWARF lies on top of its headers", object->path);
         if ((target_header.sh_flags & SHF_COMPRESSED) && elf_compress(target, 0, 0) < 0)
             return FAIL(error, "%s: cannot decompress its DWARF: %s", object->path, elf_errmsg(-1));
         Elf_Data *data = elf_getdata(target, NULL);

@@ -187,7 +187,8 @@ bool dwarf_read_rows(struct dwarf_file *file, Dwarf_Die *entry, struct line_unit
     struct machine machine = {.file = file, .entry = entry, .unit = &unordered};
     if (!dwarf_attr(entry, DW_AT_stmt_list, &attribute))
         return true;
-    if (dwarf_formudata(&attribute, &offset) != 0 || !read_header(&machine, offset))
+    if (dwarf_formudata(&attribute, &offset) != 0 || !read_header(&machine, offset) ||
+        !dwarf_file_spend(file, cursor_left(&machine.program) * sizeof(struct line_row) / 2))
         return false;
     /* libdw gives up on a discriminator of more than 24 bits, which clang's flow-sensitive ones have. */
     file->lacks_paths |= dwarf_getsrcfiles(entry, &files, NULL) != 0;

@@ -273,12 +273,11 @@ static void try_debug_link(struct search *search, const struct binary *binary)
 }
 
 static struct binary *find_companion(struct finder *finder, const struct binary *binary,
-                                     bool (*has_wanted)(const struct binary *))
+                                     bool (*has_wanted)(const struct binary *), struct error *why_not)
 {
     if (!binary->build_id.size || has_wanted(binary))
         return NULL;
-    struct error ignored = {0};
-    struct search search = {.build_id = &binary->build_id, .has_wanted = has_wanted, .error = &ignored};
+    struct search search = {.build_id = &binary->build_id, .has_wanted = has_wanted, .error = why_not};
     try_build_id_links(&search, "/usr/lib/debug", "");
     try_build_id_links(&search, getenv("HOME"), "/.debug");
     try_path(&search, "%s.debug", binary->path);
@@ -290,10 +289,33 @@ static struct binary *find_companion(struct finder *finder, const struct binary 
 
 struct binary *finder_find_debug_file(struct finder *finder, const struct binary *binary)
 {
-    return find_companion(finder, binary, binary_has_symbol_table);
+    return find_companion(finder, binary, binary_has_symbol_table, &(struct error){0});
 }
 
-struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary)
+struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary,
+                                      struct error *why_not)
 {
-    return find_companion(finder, binary, binary_has_dwarf);
+    return find_companion(finder, binary, binary_has_dwarf, why_not);
+}
+
+static bool is_elf(const struct binary *binary)
+{
+    return binary->elf;
+}
+
+struct binary *finder_find_shared_dwarf(struct finder *finder, const struct binary *debug, const char *name,
+                                        const struct build_id *build_id, struct error *error)
+{
+    struct search search = {.build_id = build_id, .has_wanted = is_elf, .error = error};
+    AUTO_FREE char *path = realpath(debug->path, NULL);
+    error_set(error, "not found");
+    try_build_id_links(&search, "/usr/lib/debug", "");
+    if (name[0] == '/')
+        try_path(&search, "%s", name);
+    else if (path)
+        try_path(&search, "%.*s%s", (int)(path_file_name(path) - path), path, name);
+    if (!search.found)
+        try_trees(&search, finder, name);
+    try_debuginfod(&search, DEBUGINFOD_DEBUG_FILE);
+    return search.found;
 }

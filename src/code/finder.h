@@ -47,5 +47,11 @@ struct binary *finder_find_file(struct finder *finder, const char *name, struct 
 /* The file that holds the symbols and DWARF stripped from a binary, or NULL. */
 struct binary *finder_find_debug_file(struct finder *finder, const struct binary *binary);
 
-/* The same, for a binary that may have kept its symbols and lost only its DWARF. */
-struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary);
+/* The same, for a binary that may have kept its symbols and lost only its DWARF. `why_not` is set only if a
+ * file was turned down. */
+struct binary *finder_find_dwarf_file(struct finder *finder, const struct binary *binary,
+                                      struct error *why_not);
+
+/* The file into which dwz moved what a debug file has in common with others. */
+struct binary *finder_find_shared_dwarf(struct finder *finder, const struct binary *debug, const char *name,
+                                        const struct build_id *build_id, struct error *error);

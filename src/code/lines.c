@@ -54,6 +54,16 @@ static void remove_overlaps(struct lines *lines)
     lines->ranges.count = kept;
 }
 
+static bool check_limits(const struct dwarf_file *file, struct error *error)
+{
+    if (file->is_too_deep)
+        return FAIL(error, "%s: damaged DWARF: it is nested more than %d deep", file->binary->path,
+                    MAX_DWARF_NESTING);
+    return !dwarf_file_is_over_limit(file) ||
+           FAIL(error, "%s: damaged DWARF: it uses the same ranges, lines or names over and over",
+                file->binary->path);
+}
+
 static bool index_units(struct lines *lines, struct error *error)
 {
     const char *path = lines->file.binary->path;
@@ -61,13 +71,17 @@ static bool index_units(struct lines *lines, struct error *error)
     uint8_t type;
     int status;
     for (Dwarf_CU *unit = NULL;
-         (status = dwarf_get_units(lines->file.dwarf, unit, &unit, NULL, &type, &entry, NULL)) == 0;)
+         (status = dwarf_get_units(lines->file.dwarf, unit, &unit, NULL, &type, &entry, NULL)) == 0;) {
+        if (type == DW_UT_skeleton && !dwarf_check_split_paths(&lines->file, &entry, error))
+            return false;
         if ((type == DW_UT_compile || type == DW_UT_skeleton) && !add_unit(lines, &entry))
             return FAIL_MEMORY(error);
+    }
     if (status < 0)
         return FAIL(error, "%s: damaged DWARF: %s", path, dwarf_errmsg(-1));
     remove_overlaps(lines);
-    return lines->units.count || FAIL(error, "%s: its DWARF describes no code", path);
+    return check_limits(&lines->file, error) &&
+           (lines->units.count || FAIL(error, "%s: its DWARF describes no code", path));
 }
 
 struct lines *lines_open(struct finder *finder, const struct binary *binary, struct error *error)
@@ -99,6 +113,8 @@ bool lines_succeeded_but_for_paths(const struct lines *lines, struct error *erro
 {
     if (lines->file.lacks_memory)
         return FAIL_MEMORY(error);
+    if (!check_limits(&lines->file, error))
+        return false;
     if (lines->file.lacks_split_unit)
         return FAIL(
             error, "%s: its functions are described in .dwo files, which are not where the compiler put them",

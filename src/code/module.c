@@ -2,7 +2,7 @@
 
 #define NOT_LOADED UINT64_MAX
 
-enum { MAX_CODE_SIZE = 1 << 30 };
+enum { MAX_CODE_SIZE = 1 << 28 };
 
 struct linker {
     const struct binary *object;
@@ -136,7 +136,8 @@ static void relocate_all(struct linker *linker)
 static void add_functions(const struct linker *linker, struct names *names)
 {
     GElf_Sym symbol;
-    for (int i = 0; gelf_getsym(linker->symbols, i, &symbol); i++) {
+    uint64_t limit = names->text.size + binary_work_limit(linker->object->size);
+    for (int i = 0; names->text.size < limit && gelf_getsym(linker->symbols, i, &symbol); i++) {
         const char *name = elf_strptr(linker->object->elf, linker->strings, symbol.st_name);
         uint64_t section = offset_of_section(linker, symbol.st_shndx);
         if (name && section != NOT_LOADED && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)

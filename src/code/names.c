@@ -12,18 +12,14 @@ bool names_add(struct names *names, uint64_t offset, uint64_t size, const char *
 
 void names_to_symbols(const struct names *names, const struct binary *binary, struct symbols *symbols)
 {
+    symbols->source_size += names->text.size;
     for (size_t i = names->all.count; i-- > 0;) {
         const struct name *name = &names->all.items[i];
-        const char *text = (const char *)names->text.bytes + name->text_at;
-        struct symbol symbol = {.start = name->offset, .name_at = symbols->names.size};
+        struct symbol symbol = {.start = name->offset};
         if (binary->segments.count && !binary_address_of(binary, name->offset, &symbol.start))
             continue;
         symbol.end = symbol.start + MIN(name->size, ~symbol.start);
-        AUTO_FREE char *readable = symbol_demangle(text);
-        text = readable ? readable : text;
-        buffer_add(&symbols->names, text, strlen(text) + 1);
-        if (symbols->names.failed || !VEC_PUSH(&symbols->sorted, symbol))
-            return;
+        symbols_add(symbols, symbol, (const char *)names->text.bytes + name->text_at, "");
     }
 }
 

@@ -2,32 +2,37 @@
 
 #include "base/map.h"
 #include "base/sort.h"
+#include "code/demangle.h"
 #include "code/plt.h"
-
-#include <libiberty/demangle.h>
 
 enum { RANK_UNSIZED = 1 << 16 };
 
-/* cplus_demangle would choose between the two, but brings in code that prints and exits. */
-char *symbol_demangle(const char *name)
+/* Any number of symbols can share one long name, or one that demangles to a long one. */
+static const char *afford_name(struct symbols *symbols, const char *name)
 {
-    if (name[0] != '_' || (name[1] != 'Z' && name[1] != 'R'))
-        return NULL;
-    char *rust = rust_demangle(name, DMGL_ANSI);
-    return rust ? rust : cplus_demangle_v3(name, DMGL_ANSI);
+    if (symbols->work > binary_work_limit(symbols->source_size))
+        return "(names over the limit)";
+    symbols->work += strlen(name);
+    return name;
 }
 
-static void add_symbol(struct symbols *symbols, struct symbol symbol, const char *name, const char *suffix)
+void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name, const char *suffix)
 {
     symbol.name_at = symbols->names.size;
-    AUTO_FREE char *plain = strndup(name, strcspn(name, "@"));
-    if (!plain)
-        return;
-    AUTO_FREE char *readable = symbol_demangle(plain);
-    buffer_add_text(&symbols->names, readable ? readable : plain);
+    name = afford_name(symbols, name);
+    AUTO_FREE char *readable = demangle(name, &symbols->work);
+    buffer_add_text(&symbols->names, readable ? readable : name);
     buffer_add(&symbols->names, suffix, strlen(suffix) + 1);
     if (!symbols->names.failed)
         (void)VEC_PUSH(&symbols->sorted, symbol);
+}
+
+/* Leaves out the version that may follow the name. */
+static void add_symbol(struct symbols *symbols, struct symbol symbol, const char *name, const char *suffix)
+{
+    AUTO_FREE char *plain = strndup(name, strcspn(name, "@"));
+    if (plain)
+        symbols_add(symbols, symbol, plain, suffix);
 }
 
 /* Prefers a sized function to a label, then the public spelling: `malloc` to `__libc_malloc`. */
@@ -113,6 +118,7 @@ static void add_table(struct symbols *symbols, const struct binary *binary, cons
                                      : end_of_label(&symbols->unwind, start,
                                                     binary_section_address(binary, &home) + home.sh_size);
         size_t count = symbols->sorted.count;
+        name = afford_name(symbols, name);
         add_symbol(symbols, (struct symbol){.start = start, .end = end, .rank = rank_of(&entry, name)}, name,
                    "");
         if (table.sh_type == SHT_SYMTAB && symbols->sorted.count > count)
@@ -158,21 +164,19 @@ static void add_plt(struct symbols *symbols, const struct binary *binary)
         struct symbols before = *symbols;
         before.sorted.count = sorted_count;
         const struct symbol *chooser = slot->chooser ? symbols_find(&before, slot->chooser) : NULL;
-        AUTO_FREE char *chosen = chooser ? strdup(symbols_name(symbols, chooser)) : NULL;
-        bool is_head = !slot->name && !slot->chooser;
-        struct symbol symbol = {slot->start, slot->end, .kind = is_head ? SYMBOL_PLT_HEAD : SYMBOL_PLT_SLOT};
-        add_symbol(symbols, symbol,
-                   is_head      ? ".plt"
-                   : slot->name ? slot->name
-                   : chosen     ? chosen
-                                : "ifunc",
-                   is_head ? "" : "@plt");
+        const char *name = slot->name ? slot->name : chooser ? symbols_name(symbols, chooser) : "ifunc";
+        if (slot->name || slot->chooser)
+            add_symbol(symbols, (struct symbol){slot->start, slot->end, .kind = SYMBOL_PLT_SLOT},
+                       afford_name(symbols, name), "@plt");
+        else
+            add_symbol(symbols, (struct symbol){slot->start, slot->end, .kind = SYMBOL_PLT_HEAD}, ".plt", "");
     }
     VEC_FREE(&slots);
 }
 
 static void add_tables(struct symbols *symbols, const struct binary *binary, const struct binary *debug)
 {
+    symbols->source_size += binary->size + (debug ? debug->size : 0);
     unwind_load(&symbols->unwind, binary);
     add_table(symbols, debug ? debug : binary, ".symtab");
     add_table(symbols, binary, ".dynsym");

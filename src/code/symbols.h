@@ -23,6 +23,7 @@ struct symbols {
     VEC(struct symbol) sorted;
     struct buffer names;
     struct unwind_table unwind; /* has the bounds of the functions that have no name */
+    uint64_t source_size, work; /* see binary_work_limit */
 };
 
 /* Reads the symbol tables of a binary and of its separate debug file, which may be NULL. C++ and Rust names
@@ -34,8 +35,8 @@ void symbols_load_with_aliases(struct symbols *symbols, const struct binary *bin
                                const struct binary *debug);
 void symbols_free(struct symbols *symbols);
 
-/* A C++ or Rust name as the table would have it, to be freed; NULL for any other. */
-char *symbol_demangle(const char *name);
+/* Adds one from elsewhere, before loading. The caller adds the size of its names to `source_size`. */
+void symbols_add(struct symbols *symbols, struct symbol symbol, const char *name, const char *suffix);
 
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t address);
 

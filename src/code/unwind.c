@@ -6,6 +6,9 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
+/* Real ones have a few dozen bytes. It is read again whenever an entry names another than the one before. */
+enum { MAX_COMMON_ENTRY_SIZE = 1024 };
+
 /* Bytes of a binary, and the address of one of them. */
 struct located {
     struct cursor cursor;
@@ -98,7 +101,7 @@ void unwind_load(struct unwind_table *table, const struct binary *binary)
             common_at = entry.fde.CIE_pointer;
             if (common_at >= data->d_size ||
                 dwarf_next_cfi(ident, data, true, common_at, &after_common, &common) != 0 ||
-                !dwarf_cfi_cie_p(&common))
+                !dwarf_cfi_cie_p(&common) || after_common - common_at > MAX_COMMON_ENTRY_SIZE)
                 break;
             encodings = read_encodings(section, &common.cie);
         }

@@ -1,6 +1,7 @@
 #include "record/lookup.h"
 
 #include "capture/kallsyms.h"
+#include "code/demangle.h"
 #include "code/finder.h"
 #include "pmu/system.h"
 
@@ -76,7 +77,7 @@ static uint64_t place_of(const struct lookup *lookup, uint64_t address)
 
 size_t lookup_count(const struct lookup *lookup, const char *name, size_t place, struct code_extent *extent)
 {
-    AUTO_FREE char *readable = symbol_demangle(name);
+    AUTO_FREE char *readable = demangle(name, &(uint64_t){0});
     const struct symbol *last = NULL;
     size_t count = 0;
     VEC_EACH (symbol, &lookup->symbols.sorted) {

@@ -17,7 +17,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -54,6 +53,11 @@ def fuzzing_arguments(name, options, folder):
     return ["-seed=1", f"-runs={runs}", "-reload=0", "-use_cmp=0", corpus, *seeds]
 
 
+def children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run_target(name, options, folder):
     findings, home = options.build / "fuzz", folder / "home"
     findings.mkdir(exist_ok=True)
@@ -63,7 +67,7 @@ def run_target(name, options, folder):
     if options.replay:
         return subprocess.run([*command, *options.replay], env=environment).returncode == 0
     command += fuzzing_arguments(name, options, folder)
-    log, start = findings / f"{name}.log", time.monotonic()
+    log, start = findings / f"{name}.log", children_seconds()
     with log.open("w") as file:
         status = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stderr=file).returncode
     text = log.read_text(errors="replace")
@@ -72,7 +76,8 @@ def run_target(name, options, folder):
         print(f"{name}: failed. To see it again: {sys.argv[0]} --build {options.build} {name} --replay FILE")
         return False
     runs, edges = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", text).groups()
-    print(f"{name}: {int(runs):,} inputs in {time.monotonic() - start:.0f} s reached {int(edges):,} edges", flush=True)
+    spent = children_seconds() - start
+    print(f"{name}: {int(runs):,} inputs in {spent:.0f} s of CPU time reached {int(edges):,} edges", flush=True)
     return True
 
 
