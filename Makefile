@@ -111,6 +111,14 @@ test-sanitized:
 	@scripts/install-packages sanitizers
 	@$(MAKE) test $(SANITIZED)
 
+API_TESTS = $(basename $(notdir $(wildcard tests/unit/test_api*.c)))
+test-threads: BUILD = build-threads
+test-threads:
+	@scripts/install-packages build test sanitizers
+	@$(MAKE) all BUILD=$(BUILD) TARGETS="--target unspool timeshare plugin_host $(API_TESTS)" \
+	    CMAKE_FLAGS="-DUNSPOOL_TESTS=ON -DCMAKE_C_COMPILER=clang -DUNSPOOL_SANITIZE=thread $(CMAKE_FLAGS)"
+	@$(SUITE) tests/threads
+
 # FUZZ names the targets, and each runs for FUZZ_SECONDS; 0 is a short run that is always the same.
 FUZZ_SECONDS ?= 300
 fuzz:

@@ -142,6 +142,11 @@ TEST(edges_keep_their_ids_when_the_graph_is_emptied)
 TEST(a_warm_decoder_makes_no_system_call)
 {
     enum { NO_SECCOMP = 2 };
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+    skip(); /* TSan makes calls, and has a thread that would outlive the child */
+#endif
+#endif
     struct visits *visits = visits_make(3, 1000);
     struct unspool_capture *capture = sites_open(NULL);
     struct unspool_decoder *decoder = unspool_decoder_open(capture, NULL);
