@@ -99,7 +99,13 @@ static void exception(struct encoder *encoder, const struct encoder_exception *e
 
 struct encoder *etm3_encoder_new(const struct etm_encoder_options *options)
 {
-    static const struct encoder_ops ops = {true, start, step, exception, sync, flush, flush};
+    static const struct encoder_ops ops = {.wants_every_instruction = true,
+                                           .start = start,
+                                           .step = step,
+                                           .exception = exception,
+                                           .sync = sync,
+                                           .overflow = flush,
+                                           .flush = flush};
     struct etm3_encoder *etm = encoder_allocate(sizeof *etm, &ops, options->sync_period, 0);
     if (!etm)
         return NULL;

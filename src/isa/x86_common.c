@@ -5,8 +5,8 @@
  *   m  ModRM               B  ModRM and b            Z  ModRM and z          q  z, or 64 bits with REX.W
  *   g  ModRM, whose reg field decides the rest       x  ModRM, without F2 or F3       X  x and b
  *   c  Jcc rel8            C  Jcc rel32              j  JMP rel8             J  JMP rel32
- *   K  CALL rel32          r  RET                    6  ModRM, only with the prefix 66     a  ModRM, memory
- * only */
+ *   K  CALL rel32          r  RET                    6  ModRM, only with the prefix 66
+ *   a  ModRM, memory only */
 static const char one_byte_shapes[] = "mmmmbz..mmmmbz.."
                                       "mmmmbz..mmmmbz.."
                                       "mmmmbz..mmmmbz.."
