@@ -127,8 +127,9 @@ static void check_decodes(const struct capture *capture, const struct trace_inpu
     const struct decode_options ways[2] = {
         {.jobs = 1},
         {.jobs = 1,
-         .avoids_simd = true,
-         .piece_size = 1 + 37 * (input->ways >> WAY_PIECES_SHIFT),
+         .avoids_simd = !(input->ways & WAY_NARROW_VECTORS),
+         .avoids_avx512 = true,
+         .piece_size = 1 + 74 * (input->ways >> WAY_PIECES_SHIFT),
          .graph_limit = input->ways & WAY_SMALL_CACHE ? 64 : 0,
          .always_shares_code = input->ways & WAY_SHARED_CODE},
     };

@@ -16,7 +16,8 @@ enum trace_ways {
     WAY_SMALL_CACHE = 1 << 1,
     WAY_SHARED_CODE = 1 << 2,
     WAY_NAMED_CODE = 1 << 3,
-    WAY_PIECES_SHIFT = 4,
+    WAY_NARROW_VECTORS = 1 << 4, /* the widest vectors are compared with these, not with portable code */
+    WAY_PIECES_SHIFT = 5,
 };
 
 struct trace_input {

@@ -7,7 +7,7 @@ from emulation import assemble_bare, record
 from perf_reader import PerfData
 from programs import code_of, part, random_program
 
-FRAMED = 1
+FRAMED, NARROW_VECTORS = 1, 16
 REGISTERS = ("TRCCONFIGR TRCTRACEIDR TRCIDR0 TRCIDR1 TRCIDR2 TRCIDR8 TRCAUTHSTATUS TRCDEVARCH "
              "ETMCR ETMTRACEIDR ETMCCER ETMIDR").split()
 TRACE_SIZE = 640
@@ -16,9 +16,9 @@ TROUBLES = ["--sync-period=100", "--interrupt-period=211", "--overflow-period=90
 
 
 def inputs(config, address, code, trace, ways=0):
-    """One for each check."""
-    for check in range(4):
-        yield bytes([ways | 2 << check, check]) + part(config) + struct.pack("<Q", address) + part(code) + trace
+    """One for each check, and for those that compare, one more with narrow vectors."""
+    for check, more in (0, 2), (1, 4), (2, 8), (3, 0), (0, NARROW_VECTORS), (1, NARROW_VECTORS):
+        yield bytes([ways | more, check]) + part(config) + struct.pack("<Q", address) + part(code) + trace
 
 
 def flow_cases(folder, *names):
