@@ -223,7 +223,7 @@ enum decoder_result decoder_begin_within(struct decoder *decoder, const struct s
     struct flow_batch unused;
     enum decoder_result result;
     reset(decoder, stream, place_before(stream, start), start);
-    while ((result = decoder_next(decoder, &unused, FLOW_BATCH_RUNS)) == DECODER_GOES_ON) {
+    while ((result = decoder_next(decoder, &unused, 1)) == DECODER_GOES_ON) {
         const struct window *window = &decoder->reader.window;
         if (decoder->phase == DECODER_PARSING && window->at && current_place(decoder).position >= limit)
             return DECODER_STOPPED;
@@ -304,7 +304,8 @@ static bool advance(struct decoder *decoder, struct flow_batch *batch, size_t ma
     } else if (decoder->must_view) {
         view_steps(decoder);
     } else if (!walker_is_at_note(walker)) {
-        size_t count = walker_collect_known_runs(walker, batch->runs + batch->count, max_runs - batch->count);
+        size_t room = max_runs - batch->count; /* counting asks for one, and has no use for guesses */
+        size_t count = room > 1 ? walker_collect_known_runs(walker, batch->runs + batch->count, room) : 0;
         batch->count += batch->context.is_selected ? count : 0;
         run = count ? NULL : walker_advance(walker);
     } else {

@@ -7,12 +7,13 @@ bool runs_open(struct runs *runs, bool large)
     *runs = (struct runs){
         .counts = pages_reserve(MAX_RUNS * sizeof(int32_t), large),
         .path_at = pages_reserve(MAX_RUNS * sizeof(uint32_t), large),
+        .chained = pages_reserve(MAX_RUNS * sizeof(struct run), large),
         .paths = pages_reserve(MAX_PATH_WORDS * sizeof(uint32_t), large),
         .held = pages_reserve(MAX_RUNS * sizeof(struct held), large),
         .count = 1,
         .held_count = 1,
     };
-    return runs->counts && runs->path_at && runs->paths && runs->held &&
+    return runs->counts && runs->path_at && runs->chained && runs->paths && runs->held &&
            run_table_open(&runs->table, large) && index_open(&runs->held_index, large);
 }
 
@@ -20,6 +21,7 @@ void runs_close(struct runs *runs)
 {
     pages_release(runs->counts, MAX_RUNS * sizeof(int32_t));
     pages_release(runs->path_at, MAX_RUNS * sizeof(uint32_t));
+    pages_release(runs->chained, MAX_RUNS * sizeof(struct run));
     pages_release(runs->paths, MAX_PATH_WORDS * sizeof(uint32_t));
     pages_release(runs->held, MAX_RUNS * sizeof(struct held));
     run_table_close(&runs->table);
@@ -28,6 +30,8 @@ void runs_close(struct runs *runs)
 
 void runs_clear(struct runs *runs)
 {
+    memset(runs->chained, 0, runs->chained_end * sizeof(struct run));
+    runs->chained_end = 0;
     runs->count = runs->held_count = 1;
     runs->path_words = 0;
     run_table_clear(&runs->table);

@@ -39,6 +39,10 @@ struct runs {
     uint32_t count;     /* one more than the highest number */
     int32_t *counts;    /* by number; signed, as a piece that was decoded in vain is taken back */
     uint32_t *path_at;  /* by number */
+    /* Copies by number, made as ordered decoding meets them. In the place of its own number, each has that of
+     * the run that came after it last time. */
+    struct run *chained;
+    uint32_t chained_end; /* from here on it is all zeros */
     uint32_t *paths;
     uint32_t path_words;
     struct held *held; /* from 1 */

@@ -69,20 +69,41 @@ const struct run *walker_advance_by_note(struct walker *walker, const struct not
     return follow(walker, walk_note(walker->graph, walker->node, &viewed));
 }
 
+/* The number of a regular run, which is then in `chained`; 0 if there is none. */
+static ALWAYS_INLINE uint32_t find_chained(struct runs *runs, uint32_t node, uint64_t input)
+{
+    const struct run *run = run_table_home(&runs->table, node, input);
+    if (!run_has_key(run, node, input) && !(run_table_find(&runs->table, node, input) && run_is_regular(run)))
+        return 0;
+    struct run *copy = &runs->chained[run->number];
+    if (UNLIKELY(!copy->node)) {
+        *copy = *run;
+        copy->number = 0;
+        runs->chained_end = MAX(runs->chained_end, run->number + 1);
+    }
+    return run->number;
+}
+
+/* A lone walker would wait for each look-up in turn. Guessing the next run lets the CPU go ahead. */
 size_t walker_collect_known_runs(struct walker *walker, uint32_t *numbers, size_t max)
 {
-    struct run_table *shared = &walker->graph->runs.table;
-    const struct run_table table = *shared;
+    struct runs *runs = &walker->graph->runs;
+    struct run *chained = runs->chained;
     const uint64_t *step = walker->step;
     uint64_t depth = walker->depth;
     uint32_t node = walker->node;
     size_t count = 0;
-    for (; count < max; count++) {
+    for (uint32_t first = 0, *guess = &first; count < max; count++) {
         uint64_t input = walker_input_at(node, step, walker->stack[depth]);
-        const struct run *run = run_table_home(&table, node, input);
-        if (!run_has_key(run, node, input) && !(run_table_find(shared, node, input) && run_is_regular(run)))
-            break;
-        numbers[count] = run->number;
+        uint32_t number = *guess;
+        if (UNLIKELY((chained[number].input ^ input) | (chained[number].node ^ node))) {
+            if (!(number = find_chained(runs, node, input)))
+                break;
+            *guess = number;
+        }
+        struct run *run = &chained[number];
+        numbers[count] = number;
+        guess = &run->number;
         step = walker_step_after(node, step);
         node = run_next_node(run);
         depth = walker_apply_to_stack(walker, depth, run);
