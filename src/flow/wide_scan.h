@@ -29,8 +29,7 @@ struct wide_group {
 /* Puts the latest addresses, which are the words of `history`, into their lanes. */
 WIDE_INLINE void wide_add_history(struct wide_group *group, wide_vector history)
 {
-#pragma GCC unroll 6
-    for (uint8_t i = 0; i < WIDE_ADDRESS_SIZE; i++) {
+    WIDE_EACH (i, WIDE_ADDRESS_SIZE) {
         wide_vector places = WIDE_OF(WIDE_AGE_IN_BYTES) + (uint8_t)(i + STEP_ADDRESS_SHIFT / 8);
         group->address[i] = wide_choose(WIDE_HISTORY_LANES, wide_pick(history, places), group->address[i]);
     }

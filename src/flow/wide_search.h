@@ -60,11 +60,11 @@ enum { WIDE_ABREAST = 4 };
 
 /* Where the search for steps stands. */
 struct wide_search {
+    wide_vector entry;   /* the place of the next packet, in every byte */
+    wide_vector waiting; /* the outcomes of a short packet, likewise, or STEP_NO_BITS */
     const uint8_t *bytes;
     size_t at, count;
     uint16_t *offsets;
-    wide_vector entry;   /* the place of the next packet, in every byte */
-    wide_vector waiting; /* the outcomes of a short packet, likewise, or STEP_NO_BITS */
     bool one_waits;
     size_t rare_at; /* SIZE_MAX until a rare packet is met */
 };
@@ -104,30 +104,27 @@ WIDE_INLINE void wide_follow_chains(struct wide_search *search, const struct wid
     static const uint64_t counts_with_bit[] = {0xaaaaaaaaaaaaaaaa, 0xcccccccccccccccc, 0xf0f0f0f0f0f0f0f0,
                                                0xff00ff00ff00ff00, 0xffff0000ffff0000, 0xffffffff00000000};
     wide_vector forms[WIDE_ABREAST], next[WIDE_ABREAST], last[WIDE_ABREAST], hops[7][WIDE_ABREAST];
-    WIDE_EACH(i, count)
-    {
+    WIDE_EACH (i, count) {
         struct wide_guesses guesses = protocol->guess(search->bytes + search->at + i * WIDE_SIZE, context);
         forms[i] = guesses.form;
         packets[i].code = guesses.code;
         next[i] = WIDE_OF(WIDE_PLACE) + (forms[i] & (WIDE_LENGTH | WIDE_RARE));
-        hops[0][i] = wide_choose(wide_has_none(next[i], WIDE_SIZE), next[i], WIDE_OF(WIDE_PLACE));
+        hops[0][i] = wide_choose(wide_at_least(next[i], WIDE_SIZE), WIDE_OF(WIDE_PLACE), next[i]);
     }
-    WIDE_EACH(bit, 6)
-    WIDE_EACH(i, count)
-    hops[bit + 1][i] = wide_pick(hops[bit][i], hops[bit][i]);
-    WIDE_EACH(i, count)
-    {
+    WIDE_EACH (bit, 6)
+        WIDE_EACH (i, count)
+            hops[bit + 1][i] = wide_pick(hops[bit][i], hops[bit][i]);
+    WIDE_EACH (i, count) {
         packets[i].places = search->entry & (WIDE_SIZE - 1);
         last[i] = wide_pick(hops[6][i], search->entry);
         search->entry = wide_pick(wide_pick(next[i], hops[6][i]), search->entry);
     }
-    WIDE_EACH(bit, 6)
-    WIDE_EACH(i, count)
-    packets[i].places =
-        wide_choose(counts_with_bit[bit], wide_pick(hops[bit][i], packets[i].places), packets[i].places);
+    WIDE_EACH (bit, 6)
+        WIDE_EACH (i, count)
+            packets[i].places = wide_choose(counts_with_bit[bit], wide_pick(hops[bit][i], packets[i].places),
+                                            packets[i].places);
     uint64_t rare[WIDE_ABREAST], unusual[WIDE_ABREAST], any = 0;
-    WIDE_EACH(i, count)
-    {
+    WIDE_EACH (i, count) {
         wide_vector in_order = wide_pick(forms[i], packets[i].places);
         uint64_t chain = ~wide_equal(packets[i].places, last[i]) << 1 | 1;
         packets[i].kept = chain & wide_has_none(in_order, WIDE_IGNORED | WIDE_RARE);
@@ -135,9 +132,9 @@ WIDE_INLINE void wide_follow_chains(struct wide_search *search, const struct wid
         any |= unusual[i] = chain & wide_has_any(in_order, WIDE_RARE | WIDE_DOUBTFUL);
     }
     if (UNLIKELY(any))
-        WIDE_EACH(i, count)
-    wide_stop_at_rare(search, protocol, context, &packets[i], search->at + i * WIDE_SIZE, unusual[i],
-                      rare[i]);
+        WIDE_EACH (i, count)
+            wide_stop_at_rare(search, protocol, context, &packets[i], search->at + i * WIDE_SIZE, unusual[i],
+                              rare[i]);
 }
 
 /* Adds up to half a vector of steps to the planes, two bytes a step in each. */
@@ -149,9 +146,9 @@ WIDE_INLINE void wide_store_steps(struct wide_scan *scan, const struct wide_sear
     wide_vector twice = wide_pick(places, WIDE_OF(WIDE_HALF) + first);
     wide_store(scan->planes[0] + count, wide_choose(WIDE_ODD, wide_pick(code, twice),
                                                     wide_pick(outcomes, WIDE_OF(WIDE_HALF) + first)));
-    WIDE_EACH(i, WIDE_ADDRESS_SIZE / 2)
-    wide_store(scan->planes[1 + i] + count,
-               wide_pick_of_two(here, after, twice + (WIDE_OF(WIDE_PARITY) + (uint8_t)(1 + 2 * i))));
+    WIDE_EACH (i, WIDE_ADDRESS_SIZE / 2)
+        wide_store(scan->planes[1 + i] + count,
+                   wide_pick_of_two(here, after, twice + (WIDE_OF(WIDE_PARITY) + (uint8_t)(1 + 2 * i))));
     _mm512_storeu_si512(search->offsets + count,
                         _mm512_add_epi16((__m512i)(twice & (WIDE_OF(WIDE_PARITY) - 1)),
                                          _mm512_set1_epi16((short)search->at)));
@@ -164,14 +161,13 @@ WIDE_INLINE void wide_add_steps(struct wide_scan *scan, struct wide_search *sear
 {
     wide_vector outcomes[WIDE_ABREAST], codes[WIDE_ABREAST];
     uint64_t shorts[WIDE_ABREAST], ends[WIDE_ABREAST];
-    WIDE_EACH(i, count)
-    packets[i].places = wide_gather_front(packets[i].kept, packets[i].places);
-    WIDE_EACH(i, count)
-    codes[i] = wide_pick(packets[i].code, packets[i].places);
-    WIDE_EACH(i, count)
-    shorts[i] = protocol->find_shorts(codes[i], &outcomes[i]);
-    WIDE_EACH(i, count)
-    {
+    WIDE_EACH (i, count)
+        packets[i].places = wide_gather_front(packets[i].kept, packets[i].places);
+    WIDE_EACH (i, count)
+        codes[i] = wide_pick(packets[i].code, packets[i].places);
+    WIDE_EACH (i, count)
+        shorts[i] = protocol->find_shorts(codes[i], &outcomes[i]);
+    WIDE_EACH (i, count) {
         unsigned size = (unsigned)__builtin_popcountll(packets[i].kept);
         ends[i] = _bzhi_u64(step_ends(shorts[i], search->one_waits), size);
         search->one_waits = (size ? ends[i] >> (size - 1) % 64 : !search->one_waits) == 0;
@@ -180,8 +176,7 @@ WIDE_INLINE void wide_add_steps(struct wide_scan *scan, struct wide_search *sear
         search->waiting = wide_pick_of_two(waiting, search->waiting, wide_repeat((uint8_t)(size - 1)));
         packets[i].places = wide_gather_front(ends[i], packets[i].places);
     }
-    WIDE_EACH(i, count)
-    {
+    WIDE_EACH (i, count) {
         size_t size = (size_t)__builtin_popcountll(ends[i]);
         outcomes[i] = wide_gather_front(ends[i], outcomes[i]);
         wide_store_steps(scan, search, search->count, outcomes[i], packets[i].code, packets[i].places, 0);

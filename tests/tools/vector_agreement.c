@@ -115,11 +115,38 @@ static void transcribe(const struct frontend *frontend, const struct parse_reque
     buffer_add(out, state, sizeof state);
 }
 
+static bool agree_on(const struct frontend *frontend, struct parse_request request,
+                     const struct buffer *trace)
+{
+    AUTO(buffer_free) struct buffer plain = {0};
+    AUTO(buffer_free) struct buffer vector = {0};
+    transcribe(frontend, &request, trace, &vector);
+    request.simd = SIMD_PORTABLE;
+    transcribe(frontend, &request, trace, &plain);
+    return plain.size > FRONTEND_STATE_SIZE && plain.size == vector.size &&
+           memcmp(plain.bytes, vector.bytes, plain.size) == 0;
+}
+
+/* A packet that is rare only to a fine clock, at every place of a vector. */
+static bool long_cycles_agree(size_t place, enum simd simd)
+{
+    AUTO(buffer_free) struct buffer trace = {0};
+    buffer_add(&trace, pt_psb, PT_PSB_SIZE);
+    buffer_add_number(&trace, 0x2302, 2);
+    for (size_t i = 0; i < 400; i++)
+        buffer_add_number(&trace,
+                          i == place   ? 0x020107
+                          : i % 7 == 3 ? 0x10002d
+                                       : 4,
+                          i == place || i % 7 == 3 ? 3 : 1);
+    const struct pt_config pt = {0};
+    return agree_on(&pt_frontend, (struct parse_request){&pt, simd, CLOCK_FINE, .seam_from = SIZE_MAX},
+                    &trace);
+}
+
 static bool front_ends_agree(struct random *random, bool is_pt, enum simd simd)
 {
     AUTO(buffer_free) struct buffer trace = {0};
-    AUTO(buffer_free) struct buffer plain = {0};
-    AUTO(buffer_free) struct buffer vector = {0};
     uint64_t kinds = random_below(random, 8) ? 2 + random_below(random, 12) : 200,
              damage = random_below(random, 3) * 400;
     while (trace.size < TRACE_SIZE) {
@@ -136,15 +163,12 @@ static bool front_ends_agree(struct random *random, bool is_pt, enum simd simd)
     struct etm_config etm = etm_default_config(ETM_V4);
     etm.registers[TRCCONFIGR] = random_below(random, 2) ? TRCCONFIGR_CYCLE_COUNTS : 0;
     struct parse_request request = {.config = is_pt ? (const void *)&pt : &etm,
-                                    .clock = random_below(random, 2) ? CLOCK_COARSE : CLOCK_UNUSED,
+                                    .clock = (enum clock_use)random_below(random, CLOCK_FINE + 1),
                                     .seam_from = SIZE_MAX};
     request.quiet_from = 0x12000;
     request.quiet_until = request.clock == CLOCK_COARSE ? random_below(random, 3) * 0x18000 : 0;
-    transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &plain);
     request.simd = simd;
-    transcribe(is_pt ? &pt_frontend : &etm4_frontend, &request, &trace, &vector);
-    return plain.size > TRACE_SIZE && plain.size == vector.size &&
-           memcmp(plain.bytes, vector.bytes, plain.size) == 0;
+    return agree_on(is_pt ? &pt_frontend : &etm4_frontend, request, &trace);
 }
 
 int main(void)
@@ -156,6 +180,7 @@ int main(void)
         const char *fault = !searches_agree(&random)                  ? "sync search"
                             : !frames_agree(&random)                  ? "frame unpacking"
                             : !front_ends_agree(&random, true, simd)  ? "the PT front end"
+                            : !long_cycles_agree(round / 2, simd)     ? "a long CYC"
                             : !front_ends_agree(&random, false, simd) ? "the ETMv4 front end"
                                                                       : NULL;
         if (fault) {
