@@ -56,7 +56,7 @@ struct etm_config {
     enum etm_family family;
     uint32_t registers[ETM_REGISTER_COUNT];
     bool is_m_profile;
-    bool thread_in_vmid;    /* a kernel at EL2 puts the thread's id there, not in the context ID */
+    bool thread_in_vmid;      /* a kernel at EL2 puts the thread's id there, not in the context ID */
     bool context_id_has_asid; /* in its low byte, with the thread's id above, as a 32-bit kernel writes it */
 };
 

@@ -32,8 +32,7 @@ void etm3_put_sync_reason(struct etm3_writer *writer, enum etm3_sync_reason reas
 void etm3_put_context_id(struct etm3_writer *writer)
 {
     const struct etm_config *config = &writer->options.config;
-    etm3_put(writer, writer->base.thread << etm_thread_shift(config),
-             etm3_context_id_size(config));
+    etm3_put(writer, writer->base.thread << etm_thread_shift(config), etm3_context_id_size(config));
     writer->traced_thread = writer->base.thread;
 }
 
