@@ -54,8 +54,8 @@ struct graph *engine_graph_for(struct engine *engine, const struct flow_rules *r
     VEC_EACH (graph, &engine->graphs)
         if (memcmp(&(*graph)->rules, rules, sizeof *rules) == 0 && (*graph)->is_viewed == is_viewed)
             return *graph;
-    uint32_t limit = engine->options->graph_limit ? MIN(engine->options->graph_limit, GRAPH_DEFAULT_LIMIT)
-                                                  : GRAPH_DEFAULT_LIMIT;
+    uint32_t limit =
+        engine->options->graph_limit ? MIN(engine->options->graph_limit, RUNS_LIMIT) : RUNS_LIMIT;
     struct graph *graph = malloc(sizeof *graph);
     if (graph && graph_open(graph, rules, limit, engine->is_large, is_viewed) &&
         VEC_PUSH(&engine->graphs, graph)) {

@@ -13,8 +13,8 @@ bool blocks_open(struct blocks *blocks, bool large)
         .count = 1,
         .domain_count = 1,
     };
-    return blocks->all && blocks->domains && index_open(&blocks->index, large) &&
-           index_open(&blocks->domain_index, false);
+    return blocks->all && blocks->domains && index_open(&blocks->index, MAX_BLOCKS, large) &&
+           index_open(&blocks->domain_index, MAX_DOMAINS, false);
 }
 
 void blocks_close(struct blocks *blocks)

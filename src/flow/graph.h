@@ -5,8 +5,6 @@
 #include "flow/runs.h"
 #include "flow/views.h"
 
-enum { GRAPH_DEFAULT_LIMIT = 1 << 20 };
-
 struct graph {
     struct flow_rules rules;
     struct blocks blocks;
@@ -15,7 +13,7 @@ struct graph {
     struct views views;
     uint32_t number;     /* among its owner's graphs, from 0 */
     uint32_t generation; /* rises when it is emptied */
-    uint32_t limit;      /* in runs, at most the default; the other tables are limited in proportion */
+    uint32_t limit;      /* in runs, at most RUNS_LIMIT; the other tables are limited in proportion */
 };
 
 /* `is_large` says that much trace is coming, so that memory is better taken in bulk. */
@@ -36,7 +34,7 @@ uint64_t graph_address_in(const struct graph *graph, uint16_t domain, uint64_t a
 /* Until this is true, the tables have room for several more runs of the greatest length. */
 static inline bool graph_is_full(const struct graph *graph)
 {
-    return graph->runs.count >= graph->limit || graph->blocks.count >= graph->limit / 2 ||
-           graph->runs.path_words >= 8 * graph->limit || graph->blocks.domain_count >= MAX_DOMAINS / 4 ||
-           graph->views.all.count >= VIEWS_LIMIT;
+    return MAX(graph->runs.count, graph->runs.held_count) >= graph->limit ||
+           graph->blocks.count >= graph->limit / 2 || graph->runs.path_words >= 8 * graph->limit ||
+           graph->blocks.domain_count >= MAX_DOMAINS / 4 || graph->views.all.count >= VIEWS_LIMIT;
 }

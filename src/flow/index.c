@@ -2,15 +2,19 @@
 
 #include "base/pages.h"
 
-enum { SMALL_FIRST_BITS = 12, LARGE_FIRST_BITS = 16, GROWTH_BITS = 1, MAX_BITS = 24 };
+enum { SMALL_FIRST_BITS = 12, LARGE_FIRST_BITS = 16 };
 
-/* Probes can run past the last slot by at most the number of items. */
-static const size_t reserved_size = 2 * sizeof(uint32_t) << MAX_BITS;
+/* Two slots an item, and probes can run past the last by at most the number of items. */
+static size_t reserved_size(uint32_t max_items)
+{
+    return (3 * (size_t)max_items + 1) * sizeof(uint32_t);
+}
 
-bool index_open(struct index *index, bool large)
+bool index_open(struct index *index, uint32_t max_items, bool large)
 {
     *index = (struct index){
-        .slots = pages_reserve(reserved_size, large),
+        .slots = pages_reserve(reserved_size(max_items), large),
+        .max_items = max_items,
         .shift = 64 - (large ? LARGE_FIRST_BITS : SMALL_FIRST_BITS),
     };
     return index->slots;
@@ -18,7 +22,7 @@ bool index_open(struct index *index, bool large)
 
 void index_close(struct index *index)
 {
-    pages_release(index->slots, reserved_size);
+    pages_release(index->slots, reserved_size(index->max_items));
 }
 
 void index_clear(struct index *index)
@@ -32,5 +36,5 @@ void index_clear(struct index *index)
 void index_enlarge(struct index *index)
 {
     index_clear(index);
-    index->shift = MAX(index->shift - GROWTH_BITS, 64 - MAX_BITS);
+    index->shift = MAX(index->shift - 1, 63 - highest_bit(index->max_items));
 }

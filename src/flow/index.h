@@ -7,9 +7,11 @@
 struct index {
     uint32_t *slots;
     unsigned shift; /* a hash shifted right by this is the first slot to try */
+    uint32_t max_items;
 };
 
-bool index_open(struct index *index, bool large);
+/* `max_items` is a power of two. */
+bool index_open(struct index *index, uint32_t max_items, bool large);
 void index_close(struct index *index);
 void index_clear(struct index *index);
 

@@ -2,7 +2,7 @@
 
 #include "base/pages.h"
 
-enum { SMALL_FIRST_SLOTS = 1 << 10, LARGE_FIRST_SLOTS = 1 << 15, MAX_SLOTS = 2 * MAX_RUNS };
+enum { SMALL_FIRST_SLOTS = 1 << 10, LARGE_FIRST_SLOTS = 1 << 15, MAX_SLOTS = 2 * RUNS_LIMIT };
 
 /* Probes can run past the last slot by at most the number of runs. */
 static const size_t reserved_size = (MAX_SLOTS + MAX_RUNS) * sizeof(struct run);
@@ -80,7 +80,7 @@ static void grow(struct run_table *table)
 static bool is_crowded(const struct run_table *table)
 {
     size_t count = slot_count(table);
-    return table->count >= count / (count < BIT(17) ? 4 : 2);
+    return count < MAX_SLOTS && table->count >= count / (count < BIT(17) ? 4 : 2);
 }
 
 const struct run *run_table_add(struct run_table *table, const struct run *run)

@@ -13,7 +13,8 @@ enum {
     NODE_SHIFT = 4,
     RUN_DEPTH_SHIFT = 29,
     RUN_PUSHES = 3,
-    MAX_RUNS = 1 << 21,
+    RUNS_LIMIT = 1 << 20,
+    MAX_RUNS = RUNS_LIMIT + (1 << 16), /* a few come between reaching the limit and emptying the graph */
     NODE_SPREAD = 0x2f0b4c47,
 };
 

@@ -14,7 +14,7 @@ bool runs_open(struct runs *runs, bool large)
         .held_count = 1,
     };
     return runs->counts && runs->path_at && runs->chained && runs->paths && runs->held &&
-           run_table_open(&runs->table, large) && index_open(&runs->held_index, large);
+           run_table_open(&runs->table, large) && index_open(&runs->held_index, 2 * RUNS_LIMIT, large);
 }
 
 void runs_close(struct runs *runs)

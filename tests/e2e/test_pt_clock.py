@@ -57,4 +57,6 @@ class Clock(TestCase):
         self.assertLess(differences[-1], MTC_PERIOD / 10)
 
     def test_with_a_threshold_perf_counts_from_the_last_cyc_and_we_from_the_last_tsc(self):
-        self.assertLess(self.differences("cyc,cyc_thresh=4")[-1], 2**4)
+        """Up to a threshold of cycles is untold at the TSC, and at each of the two MTCs between which perf measures."""
+        threshold = 2**(4 - 1)
+        self.assertLess(self.differences("cyc,cyc_thresh=4")[-1], 3 * threshold)
