@@ -1,5 +1,7 @@
 #include "capture/perf_mend.h"
 
+#include "base/sparse.h"
+
 enum { PADDING = 8, FRAME = 16, LONG_ZEROS = 16, SHORTEST_GUESS = 256, SCAN_SIZE = 4096, READ_COST = 256 };
 
 /* Trace that a ring should have and lacks. */
@@ -232,6 +234,8 @@ static bool count_zeros(struct mender *mender, struct perf_section range, bool f
         for (size_t i = 0; i < size; i++, ++*count)
             if (bytes[from_end ? size - 1 - i : i])
                 return true;
+        if (!from_end)
+            *count = MIN(sparse_skip_zeros(mender->file, range.offset + *count) - range.offset, range.size);
     }
     return true;
 }

@@ -1,5 +1,7 @@
 #include "capture/perf_walk.h"
 
+#include "base/sparse.h"
+
 /* A read is small, as in most files it is followed by trace that is skipped. */
 enum { READ_SIZE = 4096, LONGEST_RECORD = 1 << 28 };
 
@@ -73,6 +75,7 @@ static uint64_t find_sound_run(struct perf_walk *walk, uint64_t from, uint64_t t
             if (in.at[0] && !load16(in.at + 2) && record_is_familiar(record_header_of(in)) &&
                 begins_sound_run(walk, from))
                 return from;
+        from = in.at[0] ? from : sparse_skip_zeros(walk->file, from);
     }
     return to;
 }

@@ -159,6 +159,13 @@ static const char *buffer_section_of(const struct snapshot *snapshot, const stru
     return name || count == 1 ? found : NULL;
 }
 
+static const char *why_no_buffer(const struct snapshot *snapshot, const struct device *source)
+{
+    const char *name = ini_get(&snapshot->trace, "source_buffers", source->name);
+    return name ? capture_text(snapshot->capture, "the snapshot has no trace buffer with the name %s", name)
+                : "the snapshot has no trace buffer for it";
+}
+
 static bool open_buffer(struct snapshot *snapshot, const char *section, struct trace_buffer *buffer)
 {
     VEC_EACH (known, &snapshot->buffers) {
@@ -239,8 +246,7 @@ static bool add_source(struct snapshot *snapshot, const struct device *device)
     config.is_m_profile = etm_looks_m_profile(&config) || (core && starts_with(core->type, "Cortex-M"));
     stream->space = core ? core->space : &capture->given_code;
     stream->has_clock = etm_has_timestamps(&config);
-    stream->skip_reason =
-        section ? etm_unsupported_reason(&config) : "the snapshot has no trace buffer for it";
+    stream->skip_reason = section ? etm_unsupported_reason(&config) : why_no_buffer(snapshot, device);
     if (stream->skip_reason)
         return true;
 

@@ -150,6 +150,13 @@ class AbsurdSizes(Hostile):
         os.truncate(capture, 1 << 36)
         self.assertIn("the end of the file is missing or damaged", self.assert_decodes(capture))
 
+    def test_a_sparse_file_that_was_never_finished(self):
+        contents = self.make().contents()
+        end = sum(struct.unpack_from("<QQ", contents, 40))
+        capture = saved(self.folder, "perf.data", contents[:48] + words(0) + contents[56:end])
+        os.truncate(capture, 1 << 38)
+        self.assertIn(f"damaged at offset {end:#x}", self.assert_decodes(capture))
+
     def test_events_that_share_their_ids(self):
         data = self.make()
         contents, ids = data.contents(), words(*range(50_000))

@@ -44,6 +44,10 @@ class SnapshotIni(TestCase):
         said = decode(self.snapshot(lambda text: text.replace("name=cpu_0", "name=cpu0").encode()))[1]
         self.assertIn("etm_0 traces the core cpu_0, but no device has that name", said)
 
+    def test_a_buffer_that_no_section_describes_is_named(self):
+        folder = self.snapshot(lambda text: text.replace("name=etb", "name=etf").encode())
+        self.assertIn("no trace buffer with the name etb", unspool("stats", folder, status=1).stderr)
+
     def test_a_line_that_cannot_be_read_is_named(self):
         folder = self.snapshot(lambda text: text.replace("format=", "format ").encode())
         self.assertIn("trace.ini:6: 'format coresight' is neither", unspool("stats", folder, status=1).stderr)

@@ -1,0 +1,61 @@
+#include "capture/given_code.h"
+
+#include "base/number.h"
+
+#include <unistd.h>
+
+static bool add_image(struct capture *capture, const char *given, struct error *error)
+{
+    const char *at = strrchr(given, '@');
+    uint64_t address;
+    bool has_address = at && parse_number(at + 1, &address) && access(given, F_OK) != 0;
+    const char *path = has_address ? capture_text(capture, "%.*s", (int)(at - given), given) : given;
+    struct image *image = images_intern_local(&capture->images, path, error);
+    return image && space_map_file(&capture->given_code, image, has_address ? &address : NULL, error);
+}
+
+static struct image *image_of_bytes(struct images *images, const struct code_piece *piece,
+                                    struct error *error)
+{
+    uint8_t *blank = NULL;
+    struct image *image = images_add(images, piece->name, &(struct build_id){0}, error);
+    struct binary *binary = !image           ? NULL
+                            : piece->is_bare ? binary_blank(piece->name, piece->size, &blank, error)
+                                             : binary_copy(piece->name, piece->bytes, piece->size, error);
+    if (!binary)
+        return NULL;
+    if (blank)
+        memcpy(blank, piece->bytes, piece->size);
+    image_set_binary(image, binary, NULL);
+    return image;
+}
+
+static bool add_piece(struct capture *capture, const struct code_piece *piece, struct error *error)
+{
+    struct image *image = piece->bytes ? image_of_bytes(&capture->images, piece, error)
+                                       : images_intern_local(&capture->images, piece->name, error);
+    bool stays = image && !piece->address && image_binary(image) && image->binary->elf;
+    return image && space_map_file(&capture->given_code, image, stays ? NULL : &piece->address, error);
+}
+
+bool given_code_add(struct capture *capture, const struct capture_options *options, struct error *error)
+{
+    for (size_t i = 0; i < options->binaries.count; i++)
+        if (!finder_add_tree(&capture->images.finder, options->binaries.items[i], error))
+            return false;
+    for (size_t i = 0; i < options->images.count; i++)
+        if (!add_image(capture, options->images.items[i], error))
+            return false;
+    for (size_t i = 0; i < options->piece_count; i++)
+        if (!add_piece(capture, &options->pieces[i], error))
+            return false;
+    return true;
+}
+
+bool given_code_add_kernel(struct capture *capture, const char *vmlinux, struct error *error)
+{
+    AUTO(space_free) struct space images = capture->given_code;
+    capture->given_code = (struct space){0};
+    return (!vmlinux || add_image(capture, vmlinux, error)) &&
+           space_overlay(&capture->given_code, &images, error);
+}
