@@ -1,6 +1,6 @@
 #include "capture/kernel_changes.h"
 
-enum { MAX_NEW_CODE = 1 << 30, PATCHED_BYTE_COST = 64 };
+enum { MAX_NEW_CODE = 1 << 30, PATCHED_BYTE_COST = 64, TWIN_LOOK_COST = 128 };
 
 struct twin {
     struct image *original, *image;
@@ -141,7 +141,7 @@ static bool patch(struct patcher *patcher, uint64_t time, const struct mapping *
         if (twin || known->original != home->image)
             continue;
         twin = has_room(known, mapping.offset, bytes, size) ? known : NULL;
-        cost += size;
+        cost += TWIN_LOOK_COST + size;
     }
     if (!capture_spend(patcher->capture, cost, patcher->error))
         return false;
