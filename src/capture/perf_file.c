@@ -89,7 +89,8 @@ static bool read_feature(struct perf_file *perf, unsigned feature, struct perf_s
     return true;
 }
 
-/* Their table follows the records. If its first entry does not point past itself, the records' size is in doubt. */
+/* Their table follows the records. If its first entry does not point past itself, the records' size is in
+ * doubt. */
 static bool read_features(struct perf_file *perf, const struct perf_file_header *header, struct error *error)
 {
     const struct file *file = perf->file;

@@ -33,18 +33,21 @@ static void mark_loss(struct stream *stream)
 
 static bool add_hint(struct ring_loader *loader, uint64_t end, const struct aux_stretch *stretch)
 {
-    return VEC_PUSH(&loader->stream->hints, (struct time_hint){end, stretch->time, stretch->tid}) || FAIL_MEMORY(loader->error);
+    return VEC_PUSH(&loader->stream->hints, (struct time_hint){end, stretch->time, stretch->tid}) ||
+           FAIL_MEMORY(loader->error);
 }
 
-/* The rest of the stream is of the next stretch, whose end is missing. If no record tells of that, it is taken
- * to be of the ring's only thread. */
+/* The rest of the stream is of the next stretch, whose end is missing. If no record tells of that, it is
+ * taken to be of the ring's only thread. */
 static bool hint_at_rest(struct ring_loader *loader, const struct aux_ring *ring)
 {
     struct stream *stream = loader->stream;
-    if (!ring->stretches.count || (stream->hints.count && VEC_LAST(&stream->hints)->end == stream_size(stream)))
+    if (!ring->stretches.count ||
+        (stream->hints.count && VEC_LAST(&stream->hints)->end == stream_size(stream)))
         return true;
     struct aux_stretch rest = {.time = UINT64_MAX - 1, .tid = aux_ring_only_thread(ring)};
-    return add_hint(loader, stream_size(stream), loader->stretch < loader->stretches_end ? loader->stretch : &rest);
+    return add_hint(loader, stream_size(stream),
+                    loader->stretch < loader->stretches_end ? loader->stretch : &rest);
 }
 
 static bool add_buffer(struct ring_loader *loader, const struct aux_buffer *buffer)

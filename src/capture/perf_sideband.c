@@ -152,12 +152,15 @@ static bool add_switch(struct capture *capture, struct perf_record *record, stru
     return sideband_add(&capture->sideband, event, error);
 }
 
-static bool add_traced_thread(struct perf_sideband *pending, struct capture *capture, const struct perf_record *record, struct error *error)
+static bool add_traced_thread(struct perf_sideband *pending, struct capture *capture,
+                              const struct perf_record *record, struct error *error)
 {
-    struct sideband_event event = {.time = UINT64_MAX, .kind = SIDEBAND_TRACED, .pid = record->pid, .tid = record->tid};
+    struct sideband_event event = {
+        .time = UINT64_MAX, .kind = SIDEBAND_TRACED, .pid = record->pid, .tid = record->tid};
     if (record->tid <= 0 || map_get(&pending->traced_threads, (uint32_t)record->tid))
         return true;
-    return (map_add(&pending->traced_threads, (uint32_t)record->tid, 1) || FAIL_MEMORY(error)) && sideband_add(&capture->sideband, event, error);
+    return (map_add(&pending->traced_threads, (uint32_t)record->tid, 1) || FAIL_MEMORY(error)) &&
+           sideband_add(&capture->sideband, event, error);
 }
 
 bool perf_sideband_add(struct perf_sideband *pending, struct capture *capture, struct perf_record *record,

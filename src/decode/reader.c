@@ -99,7 +99,8 @@ static size_t before_stray_data(struct reader *reader, const uint8_t *frames, si
 static bool names_stray_source(const uint8_t *frame, uint8_t wanted)
 {
     for (size_t at = 0; at < FRAME_SIZE; at += 2)
-        if ((frame[at] & 1) && frame[at] >> 1 != wanted && frame[at] >> 1 != FRAME_NULL_ID && frame[at] >> 1 < 0x70)
+        if ((frame[at] & 1) && frame[at] >> 1 != wanted && frame[at] >> 1 != FRAME_NULL_ID &&
+            frame[at] >> 1 < 0x70)
             return true;
     return false;
 }
@@ -116,7 +117,8 @@ static void unpack(struct reader *reader, const uint8_t *frames, size_t count)
         frames += sound * FRAME_SIZE;
         if (frames == end)
             break;
-        bool is_stray = sound < plain || (reader->segment->has_one_source && names_stray_source(frames, wanted));
+        bool is_stray =
+            sound < plain || (reader->segment->has_one_source && names_stray_source(frames, wanted));
         if (is_stray || frame_is_barrier(frames)) {
             reader->end = reader->next;
             reader->id = is_stray ? wanted : FRAME_NULL_ID;

@@ -162,7 +162,7 @@ static bool configure_etm(struct emulated_unit *unit, enum isa isa, struct setti
         config.registers[ETMCR] = settings.config | (settings.config & ETM_CONTEXT_ID ? ETMCR_CONTEXT_ID : 0);
     else
         config.registers[TRCCONFIGR] = trcconfigr_of(settings.config);
-    config.context_id_has_asid = false; /* perf would take it for a part of the thread's id */
+    config.context_id_has_asid = false;                /* perf would take it for a part of the thread's id */
     config.registers[ETMCCER] &= ~ETMCCER_64_BIT_TIME; /* perf cannot read those of PTM */
     config.registers[is_armv7 ? ETMTRACEIDR : TRCTRACEIDR] = TRACE_ID;
     unsigned threshold = field(settings.model, MODEL_THRESHOLD);
