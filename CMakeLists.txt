@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.21)
-project(unspool VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/unspool/unspool.h version_parts REGEX "^#define UNSPOOL_VERSION_")
+list(TRANSFORM version_parts REPLACE ".* " "")
+list(JOIN version_parts . version)
+project(unspool VERSION ${version} LANGUAGES C)
 
 option(UNSPOOL_WERROR "Treat the compiler's warnings as errors" OFF)
 option(UNSPOOL_TESTS "Build the tests, which need cmocka and the reference decoders" OFF)
@@ -39,7 +42,6 @@ list(REMOVE_ITEM library_sources ${program_sources} ${api_sources})
 
 add_library(unspool_core STATIC ${library_sources})
 target_link_libraries(unspool_core PUBLIC dependencies sanitizers)
-set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS UNSPOOL_VERSION="${PROJECT_VERSION}")
 set(flame_page ${CMAKE_CURRENT_SOURCE_DIR}/src/export/flame_graph.html)
 set_source_files_properties(src/export/flame_graph.c PROPERTIES COMPILE_DEFINITIONS FLAME_PAGE="${flame_page}"
                             OBJECT_DEPENDS ${flame_page})

@@ -30,7 +30,12 @@ extern "C" {
 
 #define UNSPOOL_API __attribute__((visibility("default")))
 
-/* The release, such as "1.2.3". */
+/* The release of this header. */
+#define UNSPOOL_VERSION_MAJOR 0
+#define UNSPOOL_VERSION_MINOR 1
+#define UNSPOOL_VERSION_PATCH 0
+
+/* That of the library, such as "1.2.3". */
 UNSPOOL_API const char *unspool_version(void);
 
 /* ---- Errors ---- */
@@ -191,8 +196,8 @@ enum unspool_decode_flag {
 /* Only what meets every condition is decoded. */
 struct unspool_decode_options {
     size_t size;
-    const char *stream; /* its name */
-    int32_t pid, tid;
+    const char *stream;   /* its name */
+    int32_t pid, tid;     /* 0 for any, so the idle task cannot be chosen */
     uint64_t from, until; /* in nanoseconds; `until` is not included */
     uint32_t flags;
     uint32_t jobs; /* threads for counting; 0 for as many as there are CPUs */
@@ -254,7 +259,7 @@ struct unspool_gap {
 
 struct unspool_totals {
     uint64_t instructions;
-    uint64_t branches; /* jumps, calls and returns that were taken */
+    uint64_t branches; /* jumps, calls and returns that were taken; not system calls and their returns */
     uint64_t gaps;
 };
 
@@ -275,10 +280,18 @@ enum unspool_event_kind {
     UNSPOOL_EVENT_TRANSACTION_ABORT = 9
 };
 
+/* Whose table an exception's number is from. */
+enum unspool_numbering {
+    UNSPOOL_NUMBERING_X86 = 1,  /* interrupt vectors */
+    UNSPOOL_NUMBERING_ETM4 = 2, /* of ETMv4 and ETE, for A and R profile */
+    UNSPOOL_NUMBERING_ETM3 = 3, /* of ETMv3 and PTM, for A and R profile */
+    UNSPOOL_NUMBERING_ARM_M = 4
+};
+
 struct unspool_event {
     uint16_t kind;
-    bool is_taken; /* the block's last instruction branched */
-    uint8_t reserved;
+    bool is_taken;           /* the block's last instruction branched */
+    uint8_t numbering;       /* of an exception that has a number */
     uint32_t stream;         /* its index */
     int32_t pid, tid;        /* or -1 */
     const char *thread_name; /* "" if unknown */
@@ -323,7 +336,7 @@ struct unspool_block_count {
 UNSPOOL_API bool unspool_counts_get_block(const struct unspool_counts *counts, size_t index,
                                           struct unspool_block_count *block, size_t size);
 
-/* A branch that was taken. */
+/* A branch that was taken, or a system call or return. */
 struct unspool_branch_count {
     uint64_t count;
     uint64_t from_offset, to_offset;

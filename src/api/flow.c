@@ -44,13 +44,19 @@ static struct unspool_block block_at(struct blocks *blocks, uint32_t id)
         .conditional = block->conditional});
 }
 
+static struct unspool_event blockless_event(uint16_t kind, uint64_t value)
+{
+    return (struct unspool_event){.kind = kind, .value = value, .block.binary = UNSPOOL_NO_BINARY};
+}
+
 static struct unspool_event event_of_passage(struct blocks *blocks, const struct passage *passage)
 {
     uint64_t address = blocks->all[passage->block].address;
     if (passage->kind == PATH_OFF)
-        return (struct unspool_event){.kind = UNSPOOL_EVENT_TRACE_OFF};
+        return blockless_event(UNSPOOL_EVENT_TRACE_OFF, 0);
     if (passage->kind == PATH_ON)
-        return (struct unspool_event){.kind = UNSPOOL_EVENT_TRACE_ON, .address = address};
+        return (struct unspool_event){
+            .kind = UNSPOOL_EVENT_TRACE_ON, .address = address, .block.binary = UNSPOOL_NO_BINARY};
     return (struct unspool_event){.kind = UNSPOOL_EVENT_BLOCK,
                                   .is_taken = passage_branched(passage),
                                   .address = address,
@@ -129,6 +135,18 @@ static void begin_batch(struct unspool_flow *flow)
                                            .time = batch->context.time};
 }
 
+static struct unspool_event event_of_exception(const struct note *remark)
+{
+    static const uint8_t numberings[] = {[EXCEPTION_X86_VECTOR] = UNSPOOL_NUMBERING_X86,
+                                         [EXCEPTION_ARM_V8] = UNSPOOL_NUMBERING_ETM4,
+                                         [EXCEPTION_ARM_V7] = UNSPOOL_NUMBERING_ETM3,
+                                         [EXCEPTION_ARM_M] = UNSPOOL_NUMBERING_ARM_M};
+    struct unspool_event event = blockless_event(
+        UNSPOOL_EVENT_EXCEPTION, remark->detail == EXCEPTION_X86 ? UINT64_MAX : remark->value);
+    event.numbering = numberings[remark->detail];
+    return event;
+}
+
 /* Its kind is 0 if the remark has no public form. */
 static struct unspool_event event_of_remark(const struct note *remark)
 {
@@ -136,11 +154,9 @@ static struct unspool_event event_of_remark(const struct note *remark)
                                        [TRANSACTION_COMMIT] = UNSPOOL_EVENT_TRANSACTION_COMMIT,
                                        [TRANSACTION_ABORT] = UNSPOOL_EVENT_TRANSACTION_ABORT};
     switch (remark->kind) {
-    case NOTE_EXCEPTION:
-        return (struct unspool_event){.kind = UNSPOOL_EVENT_EXCEPTION,
-                                      .value = remark->detail == EXCEPTION_X86 ? UINT64_MAX : remark->value};
-    case NOTE_TRANSACTION: return (struct unspool_event){.kind = changes[remark->detail]};
-    case NOTE_PTWRITE: return (struct unspool_event){.kind = UNSPOOL_EVENT_VALUE, .value = remark->value};
+    case NOTE_EXCEPTION: return event_of_exception(remark);
+    case NOTE_TRANSACTION: return blockless_event(changes[remark->detail], 0);
+    case NOTE_PTWRITE: return blockless_event(UNSPOOL_EVENT_VALUE, remark->value);
     default: return (struct unspool_event){0};
     }
 }
@@ -153,7 +169,7 @@ static struct unspool_event end_batch(struct unspool_flow *flow)
         return event->kind == FLOW_REMARK ? event_of_remark(&event->remark) : (struct unspool_event){0};
     flow->gap = event->gap;
     flow->is_at_gap = true;
-    return (struct unspool_event){.kind = UNSPOOL_EVENT_GAP};
+    return blockless_event(UNSPOOL_EVENT_GAP, 0);
 }
 
 static ALWAYS_INLINE void give_event(const struct unspool_flow *flow, const struct unspool_event *event,

@@ -77,7 +77,9 @@ static bool add_framed_streams(struct capture *capture, const struct file *dump,
             !add_stream(capture, capture_text(capture, "id0x%02x", source.trace_id), source, frames, start,
                         true, error))
             return false;
-    return capture->streams.count || FAIL(error, "%s: the frames hold no source's data", capture->path);
+    return capture->streams.count ||
+           FAIL(error, "%s: the frames hold no source's data, and no TRCTRACEIDR or ETMTRACEIDR names one",
+                capture->path);
 }
 
 bool raw_load(struct capture *capture, const struct file *file, const struct capture_options *options,

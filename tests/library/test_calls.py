@@ -7,16 +7,18 @@ from collections import namedtuple
 from emulation import PROGRAMS, build, record
 from harness import TestCase, records, stats, unspool
 from installed import SHARED
-from packet_words import Pt
+from packet_words import Etm4, Pt
 from perf_reader import PerfData
 
 LIBRARY = ctypes.CDLL(SHARED)
 PT, ETM4, FRAMED, TIME, MERGED = 1, 4, 1, 1, 2
 BLOCK, TRACE_ON, TRACE_OFF, EXCEPTION, VALUE, BEGIN, COMMIT = 1, 2, 3, 5, 6, 7, 8
+NO_BINARY, NUMBERING_ETM4 = 0xFFFFFFFF, 2
 
 # Only the first fields, as an earlier release would have them.
-EVENT = struct.Struct("H?xIiiPQQQQQIHBB")
-Event = namedtuple("Event", "kind is_taken stream pid tid name time address value offset starts binary length count step")
+EVENT = struct.Struct("H?BIiiPQQQQQIHBB")
+Event = namedtuple("Event", "kind is_taken numbering stream pid tid name time address value offset starts binary length "
+                   "count step")
 
 
 def call(name, *arguments):
@@ -106,3 +108,12 @@ class Calls(TestCase):
         self.assertEqual(sum(event.count for event in events), 6)
         self.assertEqual([(event.kind, event.value) for event in events if event.kind not in (BLOCK, TRACE_OFF)],
                          [(TRACE_ON, 0), (VALUE, 0x77), (BEGIN, 0), (COMMIT, 0), (EXCEPTION, 2**64 - 1)])
+        self.assertEqual({event.binary for event in events if event.kind != BLOCK}, {NO_BINARY})
+
+    def test_an_exception_says_whose_number_it_has(self):
+        code = bytes.fromhex("1f2003d5") * 4
+        trace = Etm4({}).encode("async_ info on el0 to:0x1000 exception:14:0x1010".split())
+        piece = self.options("PPNQ", 0, self.keep(code), len(code), 0x1000)
+        events = self.events(self.in_memory(trace, self.options("PNPPPII", piece, 1, 0, 0, 0, 0, ETM4)))
+        self.assertEqual([(event.value, event.numbering) for event in events if event.kind == EXCEPTION],
+                         [(14, NUMBERING_ETM4)])
