@@ -161,13 +161,18 @@ void input_tell_gaps(const struct images *images, const struct gap_log *gaps, co
     if (gaps->damage_total)
         tell_user("before %s of them, all since the last sync point is suspect; 'unspool stats' says where",
                   number_grouped(gaps->damage_total).text);
+    if (gaps->clock_faults)
+        tell_user("timestamps are out of order in %s place%s, from damage or a clock that was reset; "
+                  "time is shown as standing still there",
+                  number_grouped(gaps->clock_faults).text, plural(gaps->clock_faults));
 }
 
 int input_finish(const struct input *input, const struct gap_log *gaps)
 {
     input_tell_skipped_streams(input);
     input_tell_gaps(&input->capture->images, gaps, "the file is shorter than its mapping");
-    return input->is_strict && (gaps->total || input->capture->is_incomplete) ? STATUS_GAPS : STATUS_OK;
+    bool falls_short = gaps->total || gaps->clock_faults || input->capture->is_incomplete;
+    return input->is_strict && falls_short ? STATUS_GAPS : STATUS_OK;
 }
 
 const char *input_emptiness(const struct gap_log *gaps, bool has_selection)

@@ -182,7 +182,7 @@ bool decoder_resume(struct decoder *decoder, const struct stream *stream, const 
     return true;
 }
 
-static struct place current_place(const struct decoder *decoder)
+struct place decoder_place(const struct decoder *decoder)
 {
     return decoder->phase == DECODER_BETWEEN_SEGMENTS
                ? decoder->next_segment
@@ -192,10 +192,10 @@ static struct place current_place(const struct decoder *decoder)
 void decoder_save(const struct decoder *decoder, struct seam *seam)
 {
     if (decoder->phase == DECODER_BETWEEN_SEGMENTS) {
-        *seam = (struct seam){.place = current_place(decoder)};
+        *seam = (struct seam){.place = decoder_place(decoder)};
         return;
     }
-    seam->place = current_place(decoder);
+    seam->place = decoder_place(decoder);
     seam->bits = decoder->steps.bits;
     seam->context = decoder->context;
     seam->stretch = decoder->stretch;
@@ -225,10 +225,10 @@ enum decoder_result decoder_begin_within(struct decoder *decoder, const struct s
     reset(decoder, stream, place_before(stream, start), start);
     while ((result = decoder_next(decoder, &unused, 1)) == DECODER_GOES_ON) {
         const struct window *window = &decoder->reader.window;
-        if (decoder->phase == DECODER_PARSING && window->at && current_place(decoder).position >= limit)
+        if (decoder->phase == DECODER_PARSING && window->at && decoder_place(decoder).position >= limit)
             return DECODER_STOPPED;
     }
-    if (result == DECODER_FAILED || current_place(decoder).position >= limit)
+    if (result == DECODER_FAILED || decoder_place(decoder).position >= limit)
         return result;
     set_limit(decoder, limit);
     return DECODER_GOES_ON;

@@ -73,6 +73,7 @@ void decoder_start_batch(const struct decoder *decoder, struct flow_batch *batch
 enum decoder_result decoder_next(struct decoder *decoder, struct flow_batch *batch, size_t max_runs);
 
 /* Only where it has stopped, or has just begun. */
+struct place decoder_place(const struct decoder *decoder);
 void decoder_save(const struct decoder *decoder, struct seam *seam);
 
 /* Whether the caller may move the walker by itself, as far as its runs are known. */

@@ -1,17 +1,19 @@
 #include "decode/flow_reader.h"
 
+#include "decode/steady_clock.h"
 #include "decode/time_window.h"
 
 struct turn_taker {
     struct stream_range range;
-    struct decoder *decoder; /* from its first turn to its end */
-    uint64_t time;           /* of what it will yield next */
+    struct decoder *decoder;   /* from its first turn to its end */
+    struct steady_clock clock; /* at what it will yield next */
     uint64_t reported_position;
     bool has_ended;
 };
 
 struct flow_reader {
     struct engine engine;
+    struct time_probe probe;
     enum flow_order order;
     struct gap_log *gaps;
     bool has_failed;
@@ -29,7 +31,7 @@ struct flow_reader {
 
 static bool comes_before(const struct turn_taker *a, const struct turn_taker *b)
 {
-    return a->time != b->time ? a->time < b->time : a < b;
+    return a->clock.time != b->clock.time ? a->clock.time < b->clock.time : a < b;
 }
 
 /* There is room for all. */
@@ -75,15 +77,29 @@ static void give_back_decoder(struct flow_reader *reader, struct turn_taker *tak
     taker->decoder = NULL;
 }
 
+/* Puts the stream's steady time in place of one that the trace gives. */
+static bool steady(struct flow_reader *reader, struct turn_taker *taker, uint64_t *time)
+{
+    struct steady_clock *clock = &taker->clock;
+    bool stood_still = clock->stands_still;
+    if (*time && *time != clock->time &&
+        !steady_clock_offer(clock, &reader->probe, taker->range.stream, taker->decoder->stretch.start, *time))
+        return FAIL(&reader->engine.error, "%s", reader->probe.engine.error.message);
+    reader->gaps->clock_faults += clock->stands_still && !stood_still;
+    *time = MIN(*time, clock->time);
+    return true;
+}
+
 /* Knowing when each stream begins, only those that overlap in time need decoders at once. */
 static bool find_first_time(struct flow_reader *reader, struct turn_taker *taker)
 {
     if (!begin(reader, taker) || (!taker->has_ended && !taker->decoder->walker.graph &&
                                   decoder_next(taker->decoder, &reader->batch, 1) == DECODER_FAILED))
         return false;
-    taker->time = taker->decoder->context.time;
+    uint64_t time = taker->decoder->context.time;
+    bool ok = steady(reader, taker, &time);
     give_back_decoder(reader, taker);
-    return true;
+    return ok;
 }
 
 static bool line_up(struct flow_reader *reader)
@@ -115,6 +131,7 @@ struct flow_reader *flow_reader_open(const struct capture *capture, const struct
     }
     detail.time |= order == FLOW_BY_TIME && reader->takers.count > 1;
     reader->engine = engine_make(capture, options, detail);
+    reader->probe = time_probe_make(capture, options);
     reader->order = order;
     reader->gaps = gaps;
     reader->progress = options->progress;
@@ -136,6 +153,7 @@ void flow_reader_close(struct flow_reader *reader)
     VEC_FREE(&reader->waiting);
     VEC_FREE(&reader->idle);
     engine_free(&reader->engine);
+    time_probe_free(&reader->probe);
     free(reader);
 }
 
@@ -145,20 +163,25 @@ static bool pass_turn(struct flow_reader *reader)
     if (reader->current)
         (reader->current->has_ended ? give_back_decoder : add_waiting)(reader, reader->current);
     reader->current = reader->waiting.count ? take_waiting(reader) : NULL;
-    reader->turn_ends =
-        reader->order == FLOW_BY_TIME && reader->waiting.count ? reader->waiting.items[0]->time : UINT64_MAX;
+    reader->turn_ends = reader->order == FLOW_BY_TIME && reader->waiting.count
+                            ? reader->waiting.items[0]->clock.time
+                            : UINT64_MAX;
     return !reader->current || reader->current->decoder || begin(reader, reader->current);
 }
 
-static void keep_time_rising(struct flow_reader *reader)
+static bool keep_time_rising(struct flow_reader *reader)
 {
     struct flow_batch *batch = &reader->batch;
     reader->after = *batch->after;
     batch->after = &reader->after;
+    if (!steady(reader, reader->current, &batch->context.time) ||
+        !steady(reader, reader->current, &reader->after.time))
+        return false;
     if (batch->count)
         reader->now = MAX(reader->now, batch->context.time);
     batch->context.time = MAX(reader->now, batch->context.time);
     reader->after.time = MAX(reader->now, reader->after.time);
+    return true;
 }
 
 static void announce_turn(struct flow_reader *reader)
@@ -190,15 +213,14 @@ static bool read_batch(struct flow_reader *reader)
                           !FAIL_MEMORY(&reader->engine.error));
     taker->has_ended = result != DECODER_GOES_ON;
     report_progress(reader, taker);
-    if (reader->order == FLOW_BY_TIME)
-        taker->time = MAX(taker->time, batch->after->time);
     return !taker->has_ended && !reader->has_failed;
 }
 
 static bool turn_is_over(const struct flow_reader *reader)
 {
     const struct turn_taker *taker = reader->current;
-    return !taker || taker->has_ended || (taker->time > reader->turn_ends && !taker->decoder->after_gap);
+    return !taker || taker->has_ended ||
+           (taker->clock.time > reader->turn_ends && !taker->decoder->after_gap);
 }
 
 const struct flow_batch *flow_reader_next(struct flow_reader *reader)
@@ -219,9 +241,8 @@ const struct flow_batch *flow_reader_next(struct flow_reader *reader)
         if (has_batch)
             announce_turn(reader);
     }
-    if (reader->order == FLOW_BY_TIME)
-        keep_time_rising(reader);
-    return &reader->batch;
+    reader->has_failed = reader->order == FLOW_BY_TIME && !keep_time_rising(reader);
+    return reader->has_failed ? NULL : &reader->batch;
 }
 
 bool flow_reader_succeeded(const struct flow_reader *reader, struct error *error)

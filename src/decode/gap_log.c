@@ -18,6 +18,7 @@ bool gap_log_append(struct gap_log *log, const struct gap_log *later)
 {
     log->total += later->total;
     log->damage_total += later->damage_total;
+    log->clock_faults += later->clock_faults;
     for (size_t cause = 0; cause < GAP_CAUSE_COUNT; cause++)
         log->by_cause[cause] += later->by_cause[cause];
     VEC_EACH (gap, &later->kept)

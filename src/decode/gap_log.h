@@ -20,6 +20,7 @@ struct gap_log {
     VEC(struct gap) kept;
     uint64_t total, by_cause[GAP_CAUSE_COUNT];
     uint64_t damage_total;
+    uint64_t clock_faults;       /* when reading in time order: places where timestamps were set aside */
     struct map missing_by_image; /* GAP_NO_CODE by image id; 0 where nothing is mapped */
 };
 

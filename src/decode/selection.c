@@ -58,13 +58,10 @@ bool selection_check(const struct selection *selection, const struct capture *ca
         if (!check_stream_name(capture, selection->streams.items[i], error))
             return false;
     const struct stream *skipped = NULL;
-    bool has_trace = false, has_clock = false;
+    bool has_trace = false;
     VEC_EACH (stream, &capture->streams) {
         skipped = (*stream)->skip_reason && !skipped ? *stream : skipped;
-        if (selection_has_stream(selection, *stream) && stream_size(*stream)) {
-            has_trace = true;
-            has_clock |= (*stream)->has_clock;
-        }
+        has_trace |= selection_has_stream(selection, *stream) && stream_size(*stream);
     }
     if (!has_trace && skipped && !selection->streams.count)
         return FAIL(error, "%s has no trace that can be decoded; %s: %s", capture->path, skipped->name,
@@ -73,8 +70,6 @@ bool selection_check(const struct selection *selection, const struct capture *ca
         return FAIL(error, "%s holds no trace data%s", capture->path,
                     selection->streams.count ? " in that stream"
                                              : ": tracing was set up, but nothing was saved");
-    if (selection_has_window(selection) && !has_clock)
-        return FAIL(error, "%s was recorded without timestamps, so no time can be selected", capture->path);
     return may_have_thread(selection, &capture->sideband) ||
            FAIL(error, "%s has no thread that fits the selection", capture->path);
 }

@@ -1,4 +1,5 @@
-/* Finds the part of a stream that a time window touches, by probing. It trusts the stream's time to rise. */
+/* Finds the part of a stream that a time window touches, by probing. If the times that it finds are out of
+ * order, that is all of the stream. */
 #pragma once
 
 #include "decode/decoder.h"
