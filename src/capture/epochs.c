@@ -14,7 +14,7 @@ static struct space *add_space(struct space_pool *pool, size_t room, struct erro
         free(space);
         space = NULL;
     }
-    return (space && VEC_RESERVE(&space->mappings, room)) || FAIL_MEMORY(error) ? space : NULL;
+    return (space && VEC_RESERVE(&space->mappings, MAX(room, 1))) || FAIL_MEMORY(error) ? space : NULL;
 }
 
 static size_t base_count(const struct space *space)
