@@ -15,6 +15,7 @@ sys.path.append(str(ROOT / "scripts"))
 
 # A cross-built program is run through a script, and so is the QEMU that it starts: see tests/emulated.
 IS_EMULATED = (BUILD / "emulated").is_dir()
+IS_SANITIZED = any("UNSPOOL_SANITIZE:STRING=\n" not in cache.read_text() for cache in BUILD.glob("CMakeCache.txt"))
 MACHINE = "aarch64" if IS_EMULATED else os.uname().machine
 RUNNABLE = BUILD / "emulated" if IS_EMULATED else BUILD
 EMULATOR = [RUNNABLE / "run"] if IS_EMULATED else []

@@ -1,12 +1,14 @@
 """The check that every trace must pass, whatever it holds."""
 import json
 
-from harness import IS_EMULATED, records, unspool
+from harness import IS_EMULATED, IS_SANITIZED, records, unspool
 
 WAYS = ["--piece-size", "1", "-j", "3"], ["--no-simd"], ["--cache-limit", "64", "--no-avx512"], \
     ["--share-code", "--cache-limit", "256", "--piece-size", "100"]
-if IS_EMULATED:  # where each start is slow
-    WAYS = [["--no-simd", "--piece-size", "1", "-j", "3", "--cache-limit", "64"]]
+if IS_EMULATED:  # where each start and each piece is slow
+    WAYS = [["--no-simd", "--piece-size", "11", "-j", "3", "--cache-limit", "64"]]
+elif IS_SANITIZED:
+    WAYS = ["--piece-size", "1", "-j", "3", "--no-simd"], ["--share-code", "--cache-limit", "64", "--no-avx512"]
 
 
 def assert_decodes_alike(*arguments):

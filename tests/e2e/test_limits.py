@@ -7,7 +7,7 @@ import struct
 import zipfile
 import zlib
 
-from harness import BUILD, IS_EMULATED, TestCase, not_emulated, run, unspool
+from harness import IS_EMULATED, IS_SANITIZED, TestCase, not_emulated, run, unspool
 from perf_data import (AUXTRACE, COMM, COMPRESSED, FORK, KERNEL, KSYMBOL, TEXT_POKE, USER, Code, PerfData, assemble,
                        etm_unit, etm_visit, frames, function, pt_visit, record, saved, text, words)
 from ringed import ZSTD_START
@@ -15,7 +15,7 @@ from snapshots import snapshot_files
 
 SECONDS, ADDRESS_SPACE, FILE_SIZE = 60, 2 << 30, 1 << 30
 # Sanitizers and qemu-user reserve far more addresses than they use, and are slow.
-IS_PLAIN = not IS_EMULATED and "UNSPOOL_SANITIZE:STRING=\n" in (BUILD / "CMakeCache.txt").read_text()
+IS_PLAIN = not IS_EMULATED and not IS_SANITIZED
 MANY = 100_000 if IS_PLAIN else 10_000
 BOMB, TOO_MANY, NO_FILE = "as a compression bomb does", "too many records, threads or mappings", "not a regular file"
 

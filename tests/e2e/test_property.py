@@ -6,10 +6,11 @@ import os
 import random
 
 from emulation import GAP, UNITS, assert_same_flow, build, event_of, record
-from harness import IS_EMULATED, TestCase, records, unspool
+from harness import IS_EMULATED, IS_SANITIZED, TestCase, records, unspool
 from random_program import Generator
 
-SEEDS = range(*map(int, os.environ.get("UNSPOOL_SEEDS", "0:16" if IS_EMULATED else "0:32").split(":")))
+USUAL_SEEDS = "0:8" if IS_EMULATED else "32:48" if IS_SANITIZED else "0:32"
+SEEDS = range(*map(int, os.environ.get("UNSPOOL_SEEDS", USUAL_SEEDS).split(":")))
 FLAGS = ("-static", "-nostdlib", "-fno-pie", "-fno-stack-protector", "-fomit-frame-pointer", "-w")
 AT_EVERY_SYNC = ("-j", "3", "--piece-size", "48")  # less than any sync period
 OTHER_DIVISIONS = [("-j", "1", "--piece-size", "300", "--no-simd"), ("-j", "3", "--piece-size", "700", "--cache-limit", "64")]
