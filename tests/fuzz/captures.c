@@ -1,6 +1,7 @@
 #include "captures.h"
 
 #include "analysis/tally.h"
+#include "decode/flow_reader.h"
 
 enum { MOST_STREAMS = 8, MOST_BYTES = 1 << 16 };
 
@@ -36,6 +37,34 @@ static void name_code(const struct capture *capture)
     }
 }
 
+/* Returns the last time. */
+static uint64_t check_time_order(const struct capture *capture, const struct decode_options *options)
+{
+    struct error error = {0};
+    AUTO(gap_log_free) struct gap_log gaps = {0};
+    AUTO(flow_reader_close_at)
+    struct flow_reader *reader =
+        flow_reader_open(capture, options, (struct detail){.time = true}, FLOW_BY_TIME, &gaps, &error);
+    REQUIRE(reader);
+    uint64_t now = 0;
+    for (const struct flow_batch *batch; (batch = flow_reader_next(reader));) {
+        REQUIRE(batch->context.time >= now);
+        now = batch->count ? batch->context.time : now;
+    }
+    REQUIRE(flow_reader_succeeded(reader, &error));
+    return now;
+}
+
+static void check_times(const struct capture *capture)
+{
+    struct decode_options options = {.jobs = 1, .piece_size = 64};
+    uint64_t last = check_time_order(capture, &options);
+    options.selection.from = last - last / 1024;
+    options.selection.until = last;
+    if (last >= 1024)
+        check_time_order(capture, &options);
+}
+
 bool check_capture(const char *path, const struct capture_options *options)
 {
     struct error error = {0};
@@ -57,5 +86,6 @@ bool check_capture(const char *path, const struct capture_options *options)
     AUTO(tally_free) struct tally tally = {0};
     REQUIRE(tally_capture(&tally, capture, &decoding, &error));
     name_code(capture);
+    check_times(capture);
     return true;
 }
