@@ -152,7 +152,15 @@ static void begin(struct walk *walk, struct graph *graph, uint32_t node)
     }
 }
 
-/* Outcomes that are held for a deferred target can be followed only by more of the same packet. */
+/* Outcomes that are held for a deferred target can be followed only by more of the same packet. Short packets
+ * share steps or not by chance, so those pass for one as long as one could hold them. */
+static bool may_follow_held_bits(const struct walk *walk, unsigned count, bool is_long)
+{
+    if (walk->address || is_long)
+        return walk->address && is_long;
+    return walk->rules->targets_lead && walk->bit_count + count <= STEP_PACKET_BITS;
+}
+
 static void add_input(struct walk *walk, uint64_t bits, enum step_op op, uint64_t address)
 {
     if (walk->rules->bit_takers == INSNS_ALL)
@@ -163,7 +171,7 @@ static void add_input(struct walk *walk, uint64_t bits, enum step_op op, uint64_
         address = 0;
     }
     unsigned count = highest_bit(bits);
-    if (walk->bit_count && count && !(walk->address && op == STEP_BITS && address))
+    if (walk->bit_count && count && !may_follow_held_bits(walk, count, op == STEP_BITS && address))
         lose(walk, GAP_MISMATCH);
     if (count)
         walk->in_long_packet = op == STEP_BITS && address;
