@@ -7,7 +7,10 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-enum { STEP_SIZE = 1 << 17, GZIP_WINDOW = 16 + MAX_WBITS, ZSTD_LONGEST_WINDOW = 31, XZ_MAGIC = 0x587a37fd };
+enum { STEP_SIZE = 1 << 17, GZIP_WINDOW = 16 + MAX_WBITS, XZ_MAGIC = 0x587a37fd };
+enum { USUAL_WINDOW_BITS = 27, MOST_WINDOW_BITS = 31 }; /* zstd's highest level, and its --long */
+
+static const char absurd_window[] = "it asks for a window that is larger than all that it may unpack to";
 
 struct unpacker {
     enum packing packing;
@@ -37,16 +40,27 @@ bool unpack_meter_add(struct unpack_meter *meter, uint64_t packed, uint64_t unpa
                 meter->free_size >> 20, meter->ratio);
 }
 
-/* A window takes memory only as it fills, which the meter bounds. */
+/* The libraries allocate whatever window a header asks for. */
+static unsigned window_bits(const struct unpack_meter *meter)
+{
+    uint64_t most = meter->free_size + meter->ratio * meter->input_size;
+    return MIN(MAX(highest_bit(most | 1) + 1, USUAL_WINDOW_BITS), MOST_WINDOW_BITS);
+}
+
+static bool begin_xz(struct unpacker *unpacker)
+{
+    return lzma_stream_decoder(&unpacker->xz, BIT(window_bits(unpacker->meter)) + BIT(20), 0) == LZMA_OK;
+}
+
 static bool begin(struct unpacker *unpacker)
 {
     if (unpacker->packing == PACKING_GZIP)
         return inflateInit2(&unpacker->gzip, GZIP_WINDOW) == Z_OK;
     if (unpacker->packing == PACKING_XZ)
-        return lzma_stream_decoder(&unpacker->xz, UINT64_MAX, 0) == LZMA_OK;
+        return begin_xz(unpacker);
     unpacker->zstd = ZSTD_createDCtx();
-    return unpacker->zstd &&
-           !ZSTD_isError(ZSTD_DCtx_setParameter(unpacker->zstd, ZSTD_d_windowLogMax, ZSTD_LONGEST_WINDOW));
+    return unpacker->zstd && !ZSTD_isError(ZSTD_DCtx_setParameter(unpacker->zstd, ZSTD_d_windowLogMax,
+                                                                  (int)window_bits(unpacker->meter)));
 }
 
 struct unpacker *unpacker_new(enum packing packing, struct unpack_meter *meter, struct error *error)
@@ -93,8 +107,9 @@ static struct step step_gzip(z_stream *stream, const uint8_t *in, size_t size, u
     return step;
 }
 
-static struct step step_xz(lzma_stream *stream, const uint8_t *in, size_t size, uint8_t *out)
+static struct step step_xz(struct unpacker *unpacker, const uint8_t *in, size_t size, uint8_t *out)
 {
+    lzma_stream *stream = &unpacker->xz;
     stream->next_in = in;
     stream->avail_in = size;
     stream->next_out = out;
@@ -103,9 +118,9 @@ static struct step step_xz(lzma_stream *stream, const uint8_t *in, size_t size, 
     struct step step = {size - stream->avail_in, STEP_SIZE - stream->avail_out, result == LZMA_STREAM_END,
                         result == LZMA_MEM_ERROR, NULL};
     if (step.ends_frame)
-        step.lacks_memory = lzma_stream_decoder(stream, UINT64_MAX, 0) != LZMA_OK;
+        step.lacks_memory = !begin_xz(unpacker);
     else if (result != LZMA_OK && result != LZMA_BUF_ERROR)
-        step.damage = "it is no valid xz";
+        step.damage = result == LZMA_MEMLIMIT_ERROR ? absurd_window : "it is no valid xz";
     return step;
 }
 
@@ -114,9 +129,12 @@ static struct step step_zstd(ZSTD_DCtx *context, const uint8_t *in, size_t size,
     ZSTD_inBuffer from = {in, size, 0};
     ZSTD_outBuffer to = {out, STEP_SIZE, 0};
     size_t result = ZSTD_decompressStream(context, &to, &from);
-    return (struct step){from.pos, to.pos, result == 0,
-                         ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation,
-                         ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL};
+    ZSTD_ErrorCode code = ZSTD_getErrorCode(result);
+    struct step step = {from.pos, to.pos, result == 0, code == ZSTD_error_memory_allocation, NULL};
+    if (ZSTD_isError(result))
+        step.damage =
+            code == ZSTD_error_frameParameter_windowTooLarge ? absurd_window : ZSTD_getErrorName(result);
+    return step;
 }
 
 enum unpack_result unpacker_step(struct unpacker *unpacker, struct cursor *in, struct buffer *out,
@@ -126,7 +144,7 @@ enum unpack_result unpacker_step(struct unpacker *unpacker, struct cursor *in, s
     size_t size = MIN(cursor_left(in), STEP_SIZE);
     struct step step = !room                               ? (struct step){.lacks_memory = true}
                        : unpacker->packing == PACKING_GZIP ? step_gzip(&unpacker->gzip, in->at, size, room)
-                       : unpacker->packing == PACKING_XZ   ? step_xz(&unpacker->xz, in->at, size, room)
+                       : unpacker->packing == PACKING_XZ   ? step_xz(unpacker, in->at, size, room)
                                                            : step_zstd(unpacker->zstd, in->at, size, room);
     cursor_take(in, step.taken);
     out->size += step.made;

@@ -8,12 +8,14 @@
 
 enum { STEP_SIZE = 1 << 17, WRITER_WAIT_MS = 2000 };
 
-bool plain_file_append(struct capture *capture, struct file *to, struct packed_range range,
-                       struct error *error)
+static bool append(struct capture *capture, struct file *to, struct packed_range range, bool is_all,
+                   struct error *error)
 {
     AUTO(buffer_free) struct buffer out = {0};
     struct error problem;
     enum unpack_result result = unpack_range(range, &capture->unpacking, &out, to, &problem);
+    if (result == UNPACK_DAMAGED && is_all && !to->size)
+        return FAIL(error, "%s: nothing of it can be unpacked, as it is %s", capture->path, problem.message);
     if (result == UNPACK_DAMAGED)
         capture_warn_of_loss(capture, "the compressed data is %s; what could be unpacked is used",
                              problem.message);
@@ -21,6 +23,12 @@ bool plain_file_append(struct capture *capture, struct file *to, struct packed_r
         return true;
     *error = problem;
     return FAIL_WITHIN(error, "%s", capture->path);
+}
+
+bool plain_file_append(struct capture *capture, struct file *to, struct packed_range range,
+                       struct error *error)
+{
+    return append(capture, to, range, false, error);
 }
 
 static struct file *spool(struct capture *capture, int descriptor, struct error *error)
@@ -76,10 +84,5 @@ const struct file *plain_file_of(struct capture *capture, const struct file *fil
     if (whole.packing == PACKING_NONE)
         return file;
     struct file *plain = capture_adopt_file(capture, file_temporary(file->path, error), error);
-    if (!plain || !plain_file_append(capture, plain, whole, error))
-        return NULL;
-    if (plain->size || !capture->warnings.count)
-        return plain;
-    error_set(error, "%s: nothing of it can be unpacked: it is damaged or cut short", capture->path);
-    return NULL;
+    return plain && append(capture, plain, whole, true, error) ? plain : NULL;
 }

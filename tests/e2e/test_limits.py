@@ -70,6 +70,21 @@ class Bombs(Hostile):
         for bomb in zstd_repeating(b"\0", 100_000), gzip.compress(zeros) * 2000, lzma.compress(zeros, preset=0) * 2000:
             self.assert_refused(BOMB, saved(self.folder, "bomb", bomb))
 
+    def test_windows(self):
+        """Both formats name theirs in one byte. 256 MiB is allowed, and 2 GiB is not."""
+        contents = self.make().contents()
+        zstd, xz = run("zstd", "-c", input=contents, text=False).stdout, lzma.compress(contents)
+
+        def with_window(bits):
+            block = xz[12:16] + bytes([2 * (bits - 12)]) + xz[17:20]
+            return (zstd[:5] + bytes([bits - 10 << 3]) + zstd[6:],
+                    xz[:12] + block + struct.pack("<I", zlib.crc32(block)) + xz[24:])
+
+        for packed in with_window(28):
+            self.assert_decodes(saved(self.folder, "long", packed))
+        for packed in with_window(31):
+            self.assert_refused("asks for a window", saved(self.folder, "absurd", packed))
+
     def test_packing_twice(self):
         twice = gzip.compress(gzip.compress(self.make().contents()))
         self.assert_refused("compressed more than once", saved(self.folder, "twice", twice))
