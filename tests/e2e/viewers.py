@@ -46,7 +46,8 @@ class Viewers(TestCase):
         expected = [[tid, item.start, item.end - item.start, len(item.stack()) - 1, item.name]
                     for tid, track in fxt.read(self.folder / name).items() for item in track.slices]
         found = perfetto.query("select tid, ts, dur, depth, slice.name from slice join thread_track on track_id = "
-                               "thread_track.id join thread using (utid) where category != 'mark'")
+                               "thread_track.id join thread using (utid) "
+                               "where category != 'mark' or slice.name = 'suspect'")
         self.assertTrue(sorted(found) == sorted(expected))
         return perfetto
 
@@ -64,3 +65,15 @@ class Viewers(TestCase):
         causes = self.load("gaps.fxt", capture).query("select extract_arg(arg_set_id, 'cause') from slice "
                                                       "where name = 'gap'")
         self.assertTrue(causes and all("overflow" in cause for cause, in causes), causes)
+
+    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    def test_perfetto_shows_what_is_suspect_up_to_its_gap(self):
+        data = bytearray(self.capture.read_bytes())
+        middle = len(data) // 2
+        data[middle:middle + 32] = b"\x02\xff" * 16
+        damaged = self.folder / "damaged.data"
+        damaged.write_bytes(data)
+        perfetto = self.load("damaged.fxt", damaged)
+        ends = perfetto.query("select ts + dur from slice where name = 'suspect' and dur > 0")
+        self.assertEqual(len(ends), 1)
+        self.assertIn(ends[0], perfetto.query("select ts from slice where name = 'gap'"))
