@@ -11,6 +11,7 @@ from test_report import CALLS, FLAGS
 
 PERFETTO_UI = os.environ.get("PERFETTO_UI")
 ODD_NAME = r"</script><b>;\x1b[1m \xff"
+needs_perfetto = unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
 
 
 class Viewers(TestCase):
@@ -39,19 +40,18 @@ class Viewers(TestCase):
         self.assertEqual(self.browser.errors, [])
 
     def load(self, name, capture):
-        """Checks that Perfetto has no complaint, and sees each slice where the other tests' reader does."""
+        """Checks that Perfetto has no complaint, and sees each slice and mark where the other tests' reader does."""
         unspool("timeline", capture, "-o", self.folder / name)
         perfetto = Perfetto(self.browser, name)
         self.assertEqual(perfetto.query("select name from stats where value > 0 and severity != 'info'"), [])
-        expected = [[tid, item.start, item.end - item.start, len(item.stack()) - 1, item.name]
-                    for tid, track in fxt.read(self.folder / name).items() for item in track.slices]
+        expected = [[tid, item.start, (item.end or item.start) - item.start, len(item.stack()) - 1, item.name]
+                    for tid, track in fxt.read(self.folder / name).items() for item in track.slices + track.marks]
         found = perfetto.query("select tid, ts, dur, depth, slice.name from slice join thread_track on track_id = "
-                               "thread_track.id join thread using (utid) "
-                               "where category != 'mark' or slice.name = 'suspect'")
+                               "thread_track.id join thread using (utid)")
         self.assertTrue(sorted(found) == sorted(expected))
         return perfetto
 
-    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    @needs_perfetto
     def test_perfetto_has_the_known_calls_and_nesting(self):
         perfetto = self.load("calls.fxt", self.capture)
         counts = dict(perfetto.query("select name, count(*) from slice group by name"))
@@ -59,14 +59,14 @@ class Viewers(TestCase):
         self.assertEqual(perfetto.query("select distinct caller.name from slice callee join slice caller on "
                                         "callee.parent_id = caller.id where callee.name = 'step'"), [["serve"]])
 
-    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    @needs_perfetto
     def test_perfetto_shows_gaps(self):
         capture = record(self.folder, self.program, options=["--overflow-period", "5000"]).capture
         causes = self.load("gaps.fxt", capture).query("select extract_arg(arg_set_id, 'cause') from slice "
                                                       "where name = 'gap'")
         self.assertTrue(causes and all("overflow" in cause for cause, in causes), causes)
 
-    @unittest.skipUnless(PERFETTO_UI, "PERFETTO_UI names no folder with Perfetto's UI")
+    @needs_perfetto
     def test_perfetto_shows_what_is_suspect_up_to_its_gap(self):
         data = bytearray(self.capture.read_bytes())
         middle = len(data) // 2
