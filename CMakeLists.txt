@@ -38,7 +38,7 @@ if(UNSPOOL_SANITIZE)
 endif()
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/capture/*/*.c src/export/*/*.c src/proto/*/*.c
-     src/stacks/*/*.c)
+     src/record/*/*.c src/stacks/*/*.c)
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
 list(REMOVE_ITEM library_sources ${program_sources} ${api_sources})

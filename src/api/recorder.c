@@ -6,7 +6,7 @@
 #include "record/recorder.h"
 #include "api/capture.h"
 #include "base/output_file.h"
-#include "record/kept_trace.h"
+#include "record/live/kept_trace.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -3,7 +3,7 @@
 #include "cli/command.h"
 #include "cli/count_report.h"
 #include "cli/events.h"
-#include "record/count_session.h"
+#include "record/counting/count_session.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* What `unspool count` prints: a line for each event and metric, as a table, as CSV or as JSON. */
 #pragma once
 
-#include "record/count_runs.h"
+#include "record/counting/count_runs.h"
 
 struct count_report {
     const struct metric_counters *metrics;

@@ -9,7 +9,7 @@
 #include "emulate/channel.h"
 #include "record/setup.h"
 #include "record/synthesize.h"
-#include "record/trigger_spec.h"
+#include "record/trigger/trigger_spec.h"
 
 struct emulated_file {
     char *path;        /* NULL until the file is taken */

@@ -5,7 +5,7 @@
 #include "capture/perf/aux.h"
 #include "record/kcore.h"
 #include "record/synthesize.h"
-#include "record/trigger.h"
+#include "record/trigger/trigger.h"
 
 #include <poll.h>
 #include <sys/utsname.h>

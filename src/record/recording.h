@@ -32,7 +32,7 @@ struct record_options {
 
     const char *filter;           /* see filter.c */
     const char *executable;       /* the file that a filter means if it names none */
-    const char *trigger;          /* see trigger.h; it needs is_snapshot */
+    const char *trigger;          /* see trigger/trigger.h; it needs is_snapshot */
     bool is_snapshot;             /* save only what the ring buffers hold at each snapshot */
     uint64_t data_size, aux_size; /* of each ring buffer's two areas, in bytes */
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "record/child.h"
-#include "record/counters.h"
+#include "record/counting/counters.h"
 #include "record/recorder.h"
 
 #include <sys/resource.h>

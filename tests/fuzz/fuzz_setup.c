@@ -7,7 +7,7 @@
 #include "pmu/encoding.h"
 #include "pmu/metric_plan.h"
 #include "record/setup.h"
-#include "record/trigger.h"
+#include "record/trigger/trigger.h"
 
 #include <ftw.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "record/live_counts.h"
+#include "record/live/live_counts.h"
 
 #include "base/number.h"
 #include "base/output_file.h"

@@ -1,4 +1,4 @@
-#include "record/parts.h"
+#include "record/live/parts.h"
 
 #include "capture/perf/aux.h"
 #include "proto/pt/packet.h"

@@ -1,10 +1,10 @@
-#include "record/self_test.h"
+#include "record/self_test/self_test.h"
 
 #include "base/number.h"
 #include "decode/driver.h"
 #include "pmu/system.h"
-#include "record/known_program.h"
 #include "record/recorder.h"
+#include "record/self_test/known_program.h"
 
 #include <errno.h>
 #include <inttypes.h>

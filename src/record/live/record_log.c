@@ -1,4 +1,4 @@
-#include "record/record_log.h"
+#include "record/live/record_log.h"
 
 /* What is worked out before anything is forgotten. The first three are by the id of a thread or process. */
 struct survey {

@@ -3,7 +3,7 @@
  * perf.data (parts.h), which says what code was mapped and how the trace unit was set up. */
 #pragma once
 
-#include "record/parts.h"
+#include "record/live/parts.h"
 
 /* It must not move. */
 struct kept_trace {

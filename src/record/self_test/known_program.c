@@ -1,4 +1,4 @@
-#include "record/known_program.h"
+#include "record/self_test/known_program.h"
 
 #include "base/output_file.h"
 

@@ -1,4 +1,4 @@
-#include "record/trigger.h"
+#include "record/trigger/trigger.h"
 
 #include "record/functions.h"
 

@@ -2,11 +2,11 @@
  * until that ends. With no program, it counts until the threads that it watches end or the user presses
  * Ctrl-C.
  *
- * Like a recording's session (session.h), it takes over the signals of the whole process. */
+ * Like a recording's session (record/session.h), it takes over the signals of the whole process. */
 #pragma once
 
 #include "record/child.h"
-#include "record/metric_counters.h"
+#include "record/counting/metric_counters.h"
 #include "record/target.h"
 
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "record/count_runs.h"
+#include "record/counting/count_runs.h"
 
 #include <math.h>
 

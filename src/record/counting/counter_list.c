@@ -1,5 +1,5 @@
 /* Parses lists of events such as "page-faults,{cycles,instructions}:u" into counters. */
-#include "record/counters.h"
+#include "record/counting/counters.h"
 #include "record/setup.h"
 
 struct list_parser {

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "capture/perf/writer.h"
-#include "record/record_log.h"
+#include "record/live/record_log.h"
 
 struct held_trace {
     struct perf_trace trace; /* without its parts; `offset` is that of the first byte that is held */

@@ -5,7 +5,7 @@
  * one. */
 #pragma once
 
-#include "record/metric_counters.h"
+#include "record/counting/metric_counters.h"
 
 /* Welford's running mean, and sum of squared deviations from it. */
 struct spread {

@@ -1,4 +1,4 @@
-#include "record/timed_calls.h"
+#include "record/trigger/timed_calls.h"
 
 #include "base/sort.h"
 

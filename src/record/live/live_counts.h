@@ -7,7 +7,7 @@
 #pragma once
 
 #include "counts/count_set.h"
-#include "record/parts.h"
+#include "record/live/parts.h"
 #include "record/recording.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "record/metric_counters.h"
+#include "record/counting/metric_counters.h"
 
 #include "base/number.h"
 #include "base/spelling.h"

@@ -1,4 +1,4 @@
-#include "record/counters.h"
+#include "record/counting/counters.h"
 
 #include <errno.h>
 #include <sys/ioctl.h>

@@ -8,8 +8,8 @@
 
 #include "base/map.h"
 #include "record/evlist.h"
-#include "record/timed_calls.h"
-#include "record/trigger_spec.h"
+#include "record/trigger/timed_calls.h"
+#include "record/trigger/trigger_spec.h"
 
 struct trigger {
     struct trigger_spec spec;

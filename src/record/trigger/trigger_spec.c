@@ -1,4 +1,4 @@
-#include "record/trigger_spec.h"
+#include "record/trigger/trigger_spec.h"
 
 #include "base/file.h"
 #include "base/number.h"

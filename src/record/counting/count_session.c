@@ -1,4 +1,4 @@
-#include "record/count_session.h"
+#include "record/counting/count_session.h"
 
 #include "record/session.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pmu/metric_plan.h"
-#include "record/counters.h"
+#include "record/counting/counters.h"
 
 struct cluster_metrics {
     struct metric_plan plan;

@@ -1,4 +1,4 @@
-#include "record/kept_trace.h"
+#include "record/live/kept_trace.h"
 
 #include "capture/perf/aux.h"
 #include "proto/pt/packet.h"
