@@ -66,6 +66,14 @@ class IntelPT(Spaces):
         self.assertEqual(self.flow("--raw", "pt", self.dump(self.VISIT), *self.options("kernel,host")),
                          ["kernel", "guest", "gap", "host", "kernel"])
 
+    def test_a_guest_that_a_sync_point_does_not_name_again_ends_there(self):
+        entry, images = "psb mode64 psbend pge:enter cr3:0x2000:1 tip:again T", self.options("kernel", "first,guest")
+        for sync, rest in [("psb mode64 fup:switch psbend", ["host", "kernel"]),
+                           ("psb mode64 cr3:0x2000:1 fup:switch psbend", ["first"]),
+                           ("end:switch psb mode64 psbend pge:switch", ["first"])]:
+            self.assertEqual(self.flow("--raw", "pt", self.dump(f"{entry} {sync} end:again"), *images),
+                             ["kernel", "guest", "first", *rest])
+
     def test_a_write_to_cr3_is_the_last_instruction_of_the_old_space(self):
         dump = self.dump("psb mode64 cr3:0x1000 psbend pge:_start cr3:0x2000 T end:enter")
         self.assertEqual(self.flow("--raw", "pt", self.dump("psb mode64 cr3:0x1000 psbend pge:_start cr3:0x2000 T end:again"),

@@ -30,6 +30,7 @@ struct pt_state {
     struct space_id space;  /* as the packets give it, in which the VMCS outlasts its guest's turn */
     struct space_id reported_space;
     bool holds_space;  /* a PIP takes effect at the next address */
+    bool doubts_guest; /* the current PSB+ began in a guest, and has had no PIP yet */
     uint8_t psb_ratio; /* the CBR of the current PSB+, which may come before its time */
     uint8_t expectation;
     uint8_t isa, next_isa; /* MODE.Exec takes effect at the next address */
@@ -134,15 +135,23 @@ static void apply_mode(struct parser *parser)
     state->isa = state->next_isa;
 }
 
-/* A PIP is of no use if it names the machine that is running, unless processes are told apart. */
+/* A PIP is of no use if it names the machine that is known to run, unless processes are told apart. */
 static unsigned skipped_filler(const struct parser *parser)
 {
-    unsigned parts = request_space_parts(parser->request);
-    unsigned pips = !parts                  ? PT_FILLER_HOST_PIP | PT_FILLER_GUEST_PIP
-                    : parts & SPACE_PROCESS ? 0
-                                            : PT_FILLER_HOST_PIP << parser->state->space.is_guest;
+    const struct pt_state *state = parser->state;
+    unsigned parts = request_space_parts(parser->request), pips = 0;
+    if (!parts)
+        pips = PT_FILLER_HOST_PIP | PT_FILLER_GUEST_PIP;
+    else if (!(parts & SPACE_PROCESS) && !state->doubts_guest)
+        pips = state->space.is_guest ? PT_FILLER_GUEST_PIP : PT_FILLER_HOST_PIP;
     return pips | (parts & SPACE_MACHINE ? 0 : PT_FILLER_VMCS) |
            (parser->request->wants_power ? 0 : PT_FILLER_CBR);
+}
+
+static void set_guest_doubt(struct parser *parser, bool doubts_guest)
+{
+    parser->state->doubts_guest = doubts_guest;
+    parser->filler = skipped_filler(parser);
 }
 
 static void report_space(struct parser *parser)
@@ -161,7 +170,7 @@ static void on_page_table(struct parser *parser, uint64_t payload)
     struct pt_state *state = parser->state;
     state->space = request_space_id(
         parser->request, (struct space_id){(payload >> 1 << 5) + 1, state->space.machine, payload & 1});
-    parser->filler = skipped_filler(parser);
+    set_guest_doubt(parser, false);
     bool changes_machine = state->space.is_guest != state->reported_space.is_guest;
     if (state->in_psb_plus || !(changes_machine || state->space.process))
         return;
@@ -203,6 +212,12 @@ static void end_psb_plus(struct parser *parser)
 {
     struct pt_state *state = parser->state;
     bool is_tracing = state->has_psb_ip && !tracing_is_off(parser);
+    /* A processor that sends PIPs at all sends one in each PSB+ while it traces. So a guest that is not named
+     * again was made up by damage, and nothing else would ever end it. */
+    if (state->doubts_guest) {
+        state->space.is_guest = !is_tracing;
+        set_guest_doubt(parser, false);
+    }
     report_space(parser);
     if (!is_tracing)
         drop_idle_sync(parser->steps);
@@ -386,6 +401,8 @@ static void on_packet(struct parser *parser, const struct pt_packet *packet)
         state->in_psb_plus = true;
         state->has_psb_ip = false;
         state->expectation = EXPECT_ANYTHING;
+        if (state->space.is_guest)
+            set_guest_doubt(parser, true);
         break;
     case PT_OVF:
         steps_gap(parser->steps, GAP_OVERFLOW);
