@@ -175,16 +175,30 @@ class Etm(Spaces):
         self.assertEqual(self.flow(*self.RAW, dump, *self.options("first,contextid=7", "second,contextid=8")),
                          ["host contextid=7", "first", "first", "host contextid=8", "second", "host contextid=7", "first"])
 
-    def test_el1_is_a_guest_under_a_kernel_at_el2(self):
+    def flow_under_el2(self, script):
         data = PerfData([etm_unit(0, config=0x8081, ete=True)])
         data.comm(7, "qemu")
         data.mmap(7, self.images["kernel"], 0x400000, 0x10000)
-        el2, el1, el0 = "x817207000000", "x8131", "x8130"
-        data.trace(Etm4(self.at).encode(f"async_ info on {el2} to:enter E {el1} to:enter E {el0} to:other "
-                                        f"exception:14:done {el2} to:enter E {el0} to:other exception:14:done".split()),
-                   7, -1, RAW)
-        self.assertEqual(self.flow(data.write(self.folder), *self.options("first,guest")),
-                         ["kernel", "guest", "first", "first", "host", "kernel", "kernel"])
+        el2_with_thread = "x817207000000"
+        data.trace(Etm4(self.at).encode(f"async_ info on {script}".replace("el2", el2_with_thread).split()), 7, -1, RAW)
+        return self.flow(data.write(self.folder), *self.options("first,guest"))
+
+    def test_el1_is_a_guest_under_a_kernel_at_el2(self):
+        self.assertEqual(self.flow_under_el2("el2 to:enter E el1 to:enter E el0 to:_start exception:14:enter "
+                                             "el2 to:enter E el0 to:_start exception:14:enter"),
+                         ["kernel", "guest", "first", "first", "first", "host", "kernel", "kernel", "kernel"])
+
+    def test_el0_is_the_guests_again_if_it_goes_on_where_the_guest_was_left(self):
+        left = "el1 to:enter E el0 to:_start E exception:14:enter"
+        elsewhere, next_one = "el0 to:_start exception:14:enter", "el0 to:other exception:14:done"
+        for script, rest in [(f"on {next_one}", ["first"]),
+                             (f"on {elsewhere} on {next_one}", ["host", "kernel", "kernel", "guest", "first"]),
+                             (f"el2 to:enter E {next_one}", ["host", "kernel", "guest", "first"])]:
+            self.assertEqual(self.flow_under_el2(f"{left} {script}"), ["guest", "first", "first", "first", *rest])
+
+    def test_el0_is_the_hosts_after_el1_took_an_exception_that_is_not_traced(self):
+        self.assertEqual(self.flow_under_el2("el1 to:other exception:14:done on el0 to:other exception:14:done"),
+                         ["guest", "first", "host", "kernel"])
 
 
 class Armv7(Spaces):

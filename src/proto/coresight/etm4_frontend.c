@@ -65,6 +65,7 @@ struct etm4_flow {
     struct element context, address;
     struct space_id space; /* of the latest context, even if that is held */
     uint64_t vmid;         /* 1 more than the latest, if it is of any use */
+    uint64_t guest_exit;   /* under a kernel at EL2, where an exception last took a guest from EL0; or 0 */
     uint8_t level;         /* the last context's first byte, without the flags of what follows it */
     bool knows_context;
     bool after_discontinuity; /* the next address follows an exception or Trace On, not a branch */
@@ -126,9 +127,29 @@ static bool apply_context(struct parser *parser)
     return changed & ETM4_CONTEXT_64_BIT;
 }
 
+static bool host_is_at_el2(const struct parser *parser)
+{
+    const uint32_t both = TRCCONFIGR_VMID | TRCCONFIGR_VMID_IS_CONTEXT_ID;
+    return (parser->config->registers[TRCCONFIGR] & both) == both;
+}
+
+/* A kernel at EL2 returns to its own EL0 and to a guest's with the same context. But a guest goes on at the
+ * instruction where it was left, or at the next if the kernel has emulated that one. */
+static void notice_return_to_guest(struct etm4_flow *flow, uint64_t address)
+{
+    enum { LONGEST_INSTRUCTION = 4 };
+    bool enters_el0 = flow->context.kind == ELEMENT_CONTEXT && !(flow->context.detail & ETM4_CONTEXT_LEVEL);
+    if (enters_el0 && address - flow->guest_exit <= LONGEST_INSTRUCTION) {
+        flow->space.is_guest = true;
+        flow->guest_exit = 0;
+    }
+}
+
 static void apply_address(struct parser *parser, uint64_t address)
 {
     struct etm4_flow *flow = &parser->state->flow;
+    if (UNLIKELY(flow->guest_exit))
+        notice_return_to_guest(flow, address);
     if (flow->after_discontinuity || !flow->knows_context) {
         apply_context(parser);
     } else if (parser->request->space_parts && !space_id_equal(flow->space, parser->state->reported_space)) {
@@ -178,20 +199,21 @@ static void on_address(struct parser *parser, const struct element *address)
  * level that ran before it. Otherwise a guest is whatever runs below EL2 with a VMID other than 0. */
 static void follow_space(struct parser *parser, const struct element *context)
 {
-    const uint32_t both = TRCCONFIGR_VMID | TRCCONFIGR_VMID_IS_CONTEXT_ID;
     struct etm4_flow *flow = &parser->state->flow;
-    bool host_is_at_el2 = (parser->config->registers[TRCCONFIGR] & both) == both;
+    bool is_under_el2 = host_is_at_el2(parser);
     unsigned level = context->detail & ETM4_CONTEXT_LEVEL;
     bool may_be_guest = level < 2 && (context->detail & ETM4_CONTEXT_NON_SECURE);
-    if ((context->detail & ETM4_CONTEXT_HAS_VMID) && !parser->config->thread_in_vmid && !host_is_at_el2)
+    if ((context->detail & ETM4_CONTEXT_HAS_VMID) && !parser->config->thread_in_vmid && !is_under_el2)
         flow->vmid = request_vmid(parser->request, context->address >> 32);
+    if (level == 1)
+        flow->guest_exit = 0;
     flow->space = request_space_id(
         parser->request,
         (struct space_id){
             .process = context->detail & ETM4_CONTEXT_HAS_ID ? (uint64_t)(uint32_t)context->address + 1
                                                              : flow->space.process,
             .machine = may_be_guest ? flow->vmid : 0,
-            .is_guest = may_be_guest && (host_is_at_el2 ? level || flow->space.is_guest : flow->vmid > 1)});
+            .is_guest = may_be_guest && (is_under_el2 ? level || flow->space.is_guest : flow->vmid > 1)});
 }
 
 static void hold_context(struct parser *parser, struct element context)
@@ -211,6 +233,7 @@ static void hold_context(struct parser *parser, struct element context)
 static void apply_exception(struct parser *parser, const struct element *element)
 {
     const struct etm_config *config = parser->config;
+    struct etm4_flow *flow = &parser->state->flow;
     enum exception_family family = config->is_m_profile ? EXCEPTION_ARM_M : EXCEPTION_ARM_V8;
     bool tail_chains =
         config->is_m_profile && (uint32_t)(element->address & ~BIT(0)) == (uint32_t)M_PROFILE_TAIL_CHAIN;
@@ -218,8 +241,10 @@ static void apply_exception(struct parser *parser, const struct element *element
         steps_add(parser->steps, STEP_LOSE, 0);
     else if (element->detail & ELEMENT_ADDRESS_IS_TARGET)
         apply_address(parser, element->address);
-    else if (parser->state->flow.knows_context)
+    else if (flow->knows_context)
         steps_add(parser->steps, STEP_UNTIL, step_pack_address(element->address));
+    if (flow->space.is_guest && host_is_at_el2(parser) && !(flow->level & ETM4_CONTEXT_LEVEL))
+        flow->guest_exit = element->address;
     if (parser->request->wants_interruptions && (element->detail & ELEMENT_HAS_ADDRESS))
         steps_note(parser->steps, (struct note){.kind = NOTE_INTERRUPTED, .address = element->address});
     if (config->family == ETM_ETE && element->number == ETE_TRANSACTION_FAILURE)
@@ -261,6 +286,9 @@ static void apply_element(struct parser *parser, const struct element *element)
     case ELEMENT_TRACE_ON:
         steps_add(parser->steps, STEP_STOP, 0);
         steps_note(parser->steps, (struct note){.kind = NOTE_SYNC, .detail = SYNC_OF_STACK_ONLY});
+        /* An exception whose handler is not traced has left the guest for the kernel. */
+        if (flow->after_exception && host_is_at_el2(parser))
+            flow->space.is_guest = false;
         flow->address = (struct element){0};
         flow->after_discontinuity = true;
         flow->after_exception = false;
