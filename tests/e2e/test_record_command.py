@@ -8,8 +8,9 @@ import subprocess
 import time
 from pathlib import Path
 
-from emulation import HAS_PLUGIN, PROGRAMS, assert_same_flow, build, needs_plugin, record
-from harness import BUILD, EMULATOR, UNSPOOL, TestCase, lacks_hardware, not_emulated, run, stats, unspool, write_script
+from emulation import HAS_PLUGIN, PROGRAMS, SOURCES, assert_same_flow, build, needs_plugin, record
+from harness import (BUILD, EMULATOR, MACHINE, UNSPOOL, TestCase, lacks_hardware, not_emulated, run, stats, unspool,
+                     write_script)
 from perf_reader import PerfData
 
 SPIN = "echo ready; while :; do :; done"
@@ -71,6 +72,21 @@ class Record(TestCase):
     def test_the_program_gets_no_descriptor_of_ours(self):
         log = set() if HAS_PLUGIN else {"1023"}
         self.assertEqual(set(self.emulate("ls", "/proc/self/fd").stdout.split()), {"0", "1", "2", "3"} | log)
+
+    def test_a_range_of_descriptors_is_closed_on_both_sides_of_the_log(self):
+        source = self.folder / "close.c"
+        source.write_text("""#include <unistd.h>
+            #include <sys/resource.h>
+            int main(void) {
+                setrlimit(RLIMIT_NOFILE, &(struct rlimit){2000, 2000});
+                if (dup2(1, 1000) < 0 || dup2(1, 1500) < 0)
+                    return 1;
+                closefrom(3);
+                return 2 * (close(1000) == 0) + 4 * (close(1500) == 0);
+            }""")
+        program = build(self.folder, MACHINE, source, "-static")
+        for options in SOURCES:
+            self.assertEqual(self.emulate(*options, program, status=None).returncode, 0)
 
     def test_a_script_runs_in_its_interpreter(self):
         script = self.script("greet", '#!/bin/sh -e\necho "$0 $1"\nfalse\necho no\n')

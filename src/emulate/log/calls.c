@@ -11,6 +11,12 @@
 
 enum { NO_CALL = -1, CHANGED_ARGUMENTS = 3 };
 
+#ifdef __x86_64__
+enum { SYSTEM_CALL_SIZE = 2 };
+#else
+enum { SYSTEM_CALL_SIZE = 4 };
+#endif
+
 /* Makes a thread that is stopped before a system call make another one. With NO_CALL it makes none, and gets
  * the first argument as the result. */
 static void change_call(pid_t tid, int number, const uint64_t arguments[CHANGED_ARGUMENTS])
@@ -27,6 +33,27 @@ static void change_call(pid_t tid, int number, const uint64_t arguments[CHANGED_
 #else
     memcpy(registers.regs, arguments, CHANGED_ARGUMENTS * sizeof *arguments);
     ptrace(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof number});
+#endif
+    ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &all);
+}
+
+/* Makes a thread that is stopped after a system call go back and make a second one. */
+static void call_again(pid_t tid, int number, const uint64_t arguments[CHANGED_ARGUMENTS])
+{
+    struct user_regs_struct registers;
+    struct iovec all = {&registers, sizeof registers};
+    if (ptrace(PTRACE_GETREGSET, tid, NT_PRSTATUS, &all) != 0)
+        return;
+#ifdef __x86_64__
+    registers.rip -= SYSTEM_CALL_SIZE;
+    registers.rax = (uint64_t)number;
+    registers.rdi = arguments[0];
+    registers.rsi = arguments[1];
+    registers.rdx = arguments[2];
+#else
+    registers.pc -= SYSTEM_CALL_SIZE;
+    registers.regs[8] = (uint64_t)number;
+    memcpy(registers.regs, arguments, CHANGED_ARGUMENTS * sizeof *arguments);
 #endif
     ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &all);
 }
@@ -97,18 +124,20 @@ static void open_log(const struct log_reader *reader, struct logged_thread *thre
                 (const uint64_t[]){(uint64_t)reader->descriptor, arguments[1], arguments[2]});
 }
 
-/* The range is cut short before the log, which is above the descriptors of most programs. */
-static void spare_log(const struct log_reader *reader, const struct logged_thread *thread,
+/* A range of descriptors around the log is closed in two calls. This is the one for those below it, and
+ * call_ends makes the other. */
+static void spare_log(const struct log_reader *reader, struct logged_thread *thread,
                       const uint64_t *arguments)
 {
     uint32_t log = (uint32_t)reader->descriptor, first = (uint32_t)arguments[0],
              last = (uint32_t)arguments[1];
-    if (first < log && last >= log)
+    if (first > log || last < log)
+        return;
+    if (first < log)
         change_call(thread->tid, SYS_close_range, (const uint64_t[]){first, log - 1, arguments[2]});
-    else if (first == log && last > log)
-        change_call(thread->tid, SYS_close_range, (const uint64_t[]){log + 1, last, arguments[2]});
-    else if (first == log && last == log)
+    else
         change_call(thread->tid, NO_CALL, (const uint64_t[]){0, last, arguments[2]});
+    thread->awaits_result = last > log;
 }
 
 typedef VEC(uint64_t) pointer_list;
@@ -216,7 +245,7 @@ void call_begins(struct log_reader *reader, struct logged_thread *thread)
 }
 
 /* QEMU maps a guest's code without the right to execute it, so any mapping of a file may be code. */
-void call_ends(struct logged_thread *thread, int64_t result)
+void call_ends(const struct log_reader *reader, struct logged_thread *thread, int64_t result)
 {
     enum { KERNEL_RESTARTS = -513 }; /* ERESTARTNOINTR */
     const uint64_t *arguments = thread->call.seccomp.args;
@@ -224,6 +253,10 @@ void call_ends(struct logged_thread *thread, int64_t result)
         if (result >= LOG_GUEST_BASE && thread->source.process)
             code_note_mapping(&thread->source, (uint64_t)result - LOG_GUEST_BASE, arguments[1],
                               (int)arguments[4], arguments[5]);
+    } else if (thread->call.seccomp.nr == SYS_close_range) {
+        if (result == 0)
+            call_again(thread->tid, SYS_close_range,
+                       (const uint64_t[]){(uint64_t)reader->descriptor + 1, arguments[1], arguments[2]});
     } else if (result != KERNEL_RESTARTS) {
         thread->is_execing = false;
         exec_note_failure(&thread->process->source);

@@ -101,7 +101,7 @@ void log_end_thread(struct logged_thread *thread);
 
 /* calls.c: a thread has stopped before or after a system call. */
 void call_begins(struct log_reader *reader, struct logged_thread *thread);
-void call_ends(struct logged_thread *thread, int64_t result);
+void call_ends(const struct log_reader *reader, struct logged_thread *thread, int64_t result);
 
 /* A thread has stopped for a signal. If it was waiting for room in the log, its write would now fail, and
  * QEMU would drop the text. So this takes the text from its memory, and makes the write succeed. */

@@ -162,7 +162,7 @@ static void stop_at_call(struct log_reader *reader, struct logged_thread *thread
         call_begins(reader, thread);
     } else if (info.op == PTRACE_SYSCALL_INFO_EXIT && thread->awaits_result) {
         thread->awaits_result = false;
-        call_ends(thread, info.exit.rval);
+        call_ends(reader, thread, info.exit.rval);
     } else if (info.op == PTRACE_SYSCALL_INFO_ENTRY && info.entry.nr == SYS_write &&
                info.entry.args[0] == (uint64_t)reader->descriptor) {
         thread->is_watched = log_inspect_write(thread, info.entry.args[1], info.entry.args[2]);
