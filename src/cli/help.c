@@ -197,6 +197,8 @@ void manual_page_add(struct buffer *out, const struct command *command)
 {
     struct page page = {out, .is_roff = true};
     const char *hyphen = command ? "-" : "", *name = command ? command->name : "";
+    /* Newer versions of groff restore hyphenation and justification from these two, at each paragraph. */
+    buffer_add_text(out, ".nr HY 0\n.ds AD l\n");
     buffer_printf(out, ".TH unspool%s%s 1 \"\" \"Unspool %s\" \"Unspool Manual\"\n.nh\n.ad l\n", hyphen, name,
                   unspool_version());
     buffer_printf(out, ".SH NAME\nunspool%s%s \\- %s\n", hyphen, name, command ? command->summary : summary);

@@ -60,7 +60,7 @@ def symbols(program):
     position-independent."""
     is_arm = program.read_bytes()[18] == 40
     rows = (line.split() for line in run("readelf", "--syms", "--wide", program).stdout.splitlines())
-    return {row[7]: f"{int(row[1], 16) & ~is_arm:x}" for row in rows if len(row) == 8 and row[0][:-1].isdigit()}
+    return {row[7]: f"{int(row[1], 16) & ~int(is_arm):x}" for row in rows if len(row) == 8 and row[0][:-1].isdigit()}
 
 
 def build_id_of(path):
@@ -91,8 +91,9 @@ def perf_script(capture, *options):
 
 
 def flow_by_perf(capture):
-    """Returns the flow that perf decodes. Unlike ours, it does not mark gaps."""
-    words = perf_script(capture, "--itrace=i1i", "-F", "tid,ip").stdout.split()
+    """Returns the flow that perf decodes. Unlike ours, it does not mark gaps, so OpenCSD's complaints are left out."""
+    listing = perf_script(capture, "--itrace=i1i", "-F", "tid,ip").stdout
+    words = re.sub(r"DCD_\w+ : .*", "", listing).split()
     return by_thread(zip(words[::2], words[1::2]))
 
 

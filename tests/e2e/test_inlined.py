@@ -32,6 +32,10 @@ class Inlined:
         recording = record(cls.folder, cls.program, event=cls.event)
         cls.capture = recording.capture
         cls.ran = collections.Counter(int(address, 16) for flow in recording.truth.values() for address in flow)
+        # GCC 16 merges all of has_more's instructions into its caller's.
+        if "has_more" not in run(cls.addr2line, "-if", "-e", cls.program, input="".join(f"{at:x}\n" for at in cls.ran)).stdout:
+            cls.calls = {name: count for name, count in cls.calls.items() if name != "has_more"}
+        cls.calls_in_c = {name: count for name, count in cls.calls.items() if name in CALLS}
 
     def report(self, *options, capture=None):
         return json.loads(unspool("report", capture or self.capture, "--json", "--strict", *options).stdout)
@@ -81,7 +85,7 @@ class Inlined:
             if row.get("inlined") and row["binary"] == str(self.program):
                 in_tree[row["name"]] += row["calls"]
         self.assertEqual(in_tree, self.calls)
-        for name, calls in CALLS.items():
+        for name, calls in self.calls_in_c.items():
             function, = self.report("--function", name)["functions"]
             self.assertEqual((name, function["calls"], function["durations"]["timed"], function["durations"]["not_timed"]),
                              (name, calls, calls, 0))
@@ -127,7 +131,7 @@ class X86(Inlined, TestCase):
 
     def test_other_groupings_count_the_same_calls(self):
         whole = self.report("--inline")
-        self.assertGreaterEqual(whole["calls"], self.report()["calls"] + sum(CALLS.values()))
+        self.assertGreaterEqual(whole["calls"], self.report()["calls"] + sum(self.calls.values()))
         self.assertEqual(self.report("--inline", "--by", "binary")["calls"], whole["calls"])
         for grouping in ("thread", "task"):
             self.assertEqual(self.report("--inline", "--by", grouping)["calls"] - self.report("--by", grouping)["calls"],
@@ -169,7 +173,8 @@ class X86(Inlined, TestCase):
         self.assertEqual([item.note for item in self.slices("--time", window) if item.name == "inner (inlined)"],
                          ["at both ends"])
         chosen = self.rows("--total", "--dso", self.program)
-        self.assertEqual({name: chosen[name] for name in CALLS}, {name: self.rows("--total")[name] for name in CALLS})
+        self.assertEqual({name: chosen[name] for name in self.calls},
+                         {name: self.rows("--total")[name] for name in self.calls})
 
     def test_callers_that_only_returns_reveal_have_their_inlined_frames(self):
         stacks = set()
