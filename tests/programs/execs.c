@@ -40,8 +40,10 @@ int main(int count, char **words)
             printf("%s|", words[i]);
         return printf("%s\n", getenv("X")) < 0;
     }
-    if (!strcmp(way, "spawn"))
-        return posix_spawn(&child, words[2], NULL, NULL, arguments, variables) || wait(NULL) != child;
+    if (!strcmp(way, "spawn")) {
+        int failure = posix_spawn(&child, words[2], NULL, NULL, arguments, variables);
+        return failure ? failure : wait(NULL) != child;
+    }
     if (!strcmp(way, "thread") && pthread_create(&thread, NULL, exec_path, words[2]) == 0)
         pthread_join(thread, NULL);
     if (!strcmp(way, "at"))

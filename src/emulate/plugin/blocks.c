@@ -143,6 +143,7 @@ void block_translated(struct qemu_block *translated)
     const struct qemu_insn *first = qemu_plugin_tb_get_insn(translated, 0);
     if (qemu_plugin_insn_size(first) && qemu_plugin_insn_haddr(first))
         plugin.process.guest_base = (uintptr_t)qemu_plugin_insn_haddr(first) - qemu_plugin_insn_vaddr(first);
+    exec_restore_ignored_signals();
     if (plugin.is_traced)
         add_hooks(translated, describe(translated));
 }

@@ -1,5 +1,6 @@
 /* Follows an exec. QEMU would hand the new program to the kernel, so the hook on the system call starts QEMU
  * again before that happens. */
+#include "capture/endings.h"
 #include "emulate/plugin/plugin.h"
 
 #include <errno.h>
@@ -8,6 +9,25 @@
 #include <signal.h>
 
 typedef VEC(const char *) string_list;
+
+static _Atomic uint64_t ignored_signals; /* until they are restored; signal 1 has the lowest bit */
+
+/* QEMU needs its handlers for faults. */
+void exec_note_ignored_signals(void)
+{
+    struct sigaction action;
+    for (int number = 1; number < NSIG; number++)
+        if (!signal_is_fault(number) && sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            ignored_signals |= BIT(number - 1);
+}
+
+/* QEMU catches such a signal and then drops it. But an exec resets a signal that is caught, so the next
+ * program would die of it, as of SIGHUP under nohup. */
+void exec_restore_ignored_signals(void)
+{
+    for (uint64_t rest = atomic_exchange(&ignored_signals, 0); rest; rest &= rest - 1)
+        signal((int)lowest_bit(rest) + 1, SIG_IGN);
+}
 
 /* Returns a string in the guest's memory, or NULL if it cannot be read to its end. */
 static const char *guest_string(uint64_t address)
@@ -28,8 +48,10 @@ static bool read_strings(uint64_t address, string_list *strings)
         if (address && !guest_read(address, &pointer, guest_word_size()))
             return false;
         const char *string = pointer ? guest_string(pointer) : NULL;
-        if (!VEC_PUSH(strings, string) || !string)
-            return !pointer && strings->count && !*VEC_LAST(strings);
+        if (!VEC_PUSH(strings, string))
+            return false;
+        if (!string)
+            return !pointer;
     }
 }
 

@@ -60,16 +60,27 @@ void forks_allow(void)
     pthread_mutex_unlock(&lifecycle_lock);
 }
 
-/* A thread's state follows its name, which is in parentheses. */
-static bool is_busy(int tasks, const char *tid)
+/* The state follows the thread's name, which is in parentheses, and the flags come six fields later. */
+struct task_status task_status_of(pid_t tid)
 {
-    char text[128] = "";
-    int descriptor = openat(tasks, text_printf("%s/stat", tid).text, O_RDONLY | O_CLOEXEC);
+    char text[256] = "";
+    struct task_status status = {0};
+    int descriptor = open(text_printf("/proc/%d/task/%d/stat", tid, tid).text, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
-        return false;
-    const char *name_end = read(descriptor, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+        return status;
+    const char *field = read(descriptor, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
     close(descriptor);
-    return name_end && (name_end[2] == 'R' || name_end[2] == 'D');
+    status.state = field ? field[2] : 0;
+    for (int blanks = 0; field && blanks < 7; blanks++)
+        field = strchr(field + 1, ' ');
+    status.flags = field ? strtoul(field, NULL, 10) : 0;
+    return status;
+}
+
+static bool is_busy(pid_t tid)
+{
+    char state = task_status_of(tid).state;
+    return state == 'R' || state == 'D';
 }
 
 /* Returns whether any other thread is running. */
@@ -79,9 +90,9 @@ static bool look_at_threads(void)
     bool any_is_busy = false;
     unsigned count = 0;
     for (const struct dirent *task; tasks && (task = readdir(tasks));) {
-        count += task->d_name[0] != '.';
-        if (task->d_name[0] != '.' && strtol(task->d_name, NULL, 10) != gettid())
-            any_is_busy = any_is_busy || is_busy(dirfd(tasks), task->d_name);
+        pid_t tid = (pid_t)strtol(task->d_name, NULL, 10);
+        count += tid != 0;
+        any_is_busy = any_is_busy || (tid && tid != gettid() && is_busy(tid));
     }
     if (tasks)
         closedir(tasks);

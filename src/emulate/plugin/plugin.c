@@ -111,6 +111,7 @@ int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int argc, cha
     process->pid = getpid();
     process->program = program ? strdup(program) : NULL;
     plugin.is_traced = !traced || strcmp(traced, "0") != 0;
+    exec_note_ignored_signals();
     counter_open();
     forks_watch();
     endings_watch_messages();

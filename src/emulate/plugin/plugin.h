@@ -87,13 +87,18 @@ void signal_note_return(void);
 /* Comes before a block that may begin a handler, and returns that block's flags. */
 uint8_t signal_send_origin(uint64_t address);
 
-/* registers.c: works in the hook on a block. Returns false if this QEMU offers no way. */
+/* registers.c: works in the hooks on blocks and system calls. Returns false if this QEMU offers no way. */
 enum { REGISTER_ARGUMENT, REGISTER_STACK, REGISTER_LINK, REGISTER_COUNT };
 bool registers_read(uint64_t values[REGISTER_COUNT]);
 
 /* exec.c: replaces this QEMU with one that runs the new program, and returns only if that is not possible.
  * The last three are the guest's addresses. */
 void exec_follow(int folder, uint64_t path, uint64_t arguments, uint64_t variables);
+
+/* A signal that is ignored stays so after an exec. The first of these comes before QEMU sets up its own
+ * handlers, and the second after that and before the program runs. */
+void exec_note_ignored_signals(void);
+void exec_restore_ignored_signals(void);
 
 /* fork.c */
 void forks_watch(void);
@@ -104,6 +109,20 @@ void forks_allow(void);
 
 /* Comes between those, once the call has started a thread. */
 void forks_await_thread(void);
+
+/* What /proc says of a thread. It is zeroed if the thread is gone. */
+struct task_status {
+    char state;
+    unsigned long flags;
+};
+
+struct task_status task_status_of(pid_t tid);
+
+/* spawn.c: the parent calls the first two around the vfork of posix_spawn, and any process calls the last as
+ * it exits. `child` is negative if the vfork failed. */
+void spawn_begins(void);
+void spawn_await_child(pid_t child);
+void spawn_child_ends(void);
 
 /* endings.c */
 void endings_watch_messages(void);

@@ -26,13 +26,13 @@ enum call {
 
 enum { QEMU_RETURNED_FROM_SIGNAL = -513 }; /* QEMU_ESIGRETURN in QEMU's source */
 
-/* Each call's number on x86-64, i386, AArch64 and Arm. */
+/* Each call's number on x86-64, i386, AArch64 and Arm, or -1 where there is no such call. */
 static const struct {
     enum call call;
     int16_t numbers[GUEST_COUNT];
 } calls[] = {
     {CALL_MAP, {9, 192, 222, 192}},         /* mmap, mmap2 */
-    {CALL_SHARE, {30, 90, 196, 90}},        /* the old mmap, whose flags are in memory */
+    {CALL_SHARE, {-1, 90, -1, 90}},         /* the old mmap, whose flags are in memory */
     {CALL_UNMAP, {11, 91, 215, 91}},        /* munmap */
     {CALL_UNMAP, {25, 163, 216, 163}},      /* mremap */
     {CALL_SIGACTION, {13, 174, 134, 174}},  /* rt_sigaction */
@@ -44,9 +44,9 @@ static const struct {
     {CALL_FORK, {57, 2, -1, 2}},            /* fork */
     {CALL_FORK, {58, 190, -1, 190}},        /* vfork */
     {CALL_FUTEX, {202, 240, 98, 240}},      /* futex */
-    {CALL_FUTEX, {202, 422, 98, 422}},      /* futex_time64 */
+    {CALL_FUTEX, {-1, 422, -1, 422}},       /* futex_time64 */
     {CALL_SHARE, {30, 397, 196, 305}},      /* shmat */
-    {CALL_SHARE, {30, 117, 196, 117}},      /* ipc */
+    {CALL_SHARE, {-1, 117, -1, 117}},       /* ipc */
     {CALL_EXEC, {59, 11, 221, 11}},         /* execve */
     {CALL_EXEC_AT, {322, 358, 281, 387}},   /* execveat */
     {CALL_PRCTL, {157, 172, 167, 172}},     /* prctl */
@@ -102,6 +102,12 @@ static bool starts_thread(enum call call)
     return call == CALL_CLONE && (arguments[0] & (CLONE_VM | CLONE_VFORK)) == CLONE_VM;
 }
 
+/* The child of a plain vfork gets no stack of its own. */
+static bool spawns(enum call call)
+{
+    return call == CALL_CLONE && (arguments[0] & CLONE_VM) && (arguments[0] & CLONE_VFORK) && arguments[1];
+}
+
 static bool shares_memory(enum call call)
 {
     return call == CALL_SHARE || (call == CALL_MAP && (arguments[3] & MAP_SHARED)) || starts_thread(call);
@@ -118,10 +124,13 @@ void syscall_begins(unsigned cpu, int64_t number, const uint64_t given[CALL_ARGU
     enum call call = call_of(number);
     if (shares_memory(call))
         counter_use_hooks();
+    if (spawns(call))
+        spawn_begins();
     switch (call) {
     case CALL_EXEC: exec_follow(AT_FDCWD, arguments[0], arguments[1], arguments[2]); break;
     case CALL_EXEC_AT: exec_follow((int)arguments[0], arguments[1], arguments[2], arguments[3]); break;
     case CALL_EXIT:
+        spawn_child_ends();
         ending_send(plugin.process.channel,
                     (struct shared_ending){getpid(), .status = (uint8_t)arguments[0]});
         forks_exclude(cpu);
@@ -145,6 +154,8 @@ void syscall_ends(int64_t number, int64_t result)
     attached_thread()->ring->activity = ACTIVITY_OTHER;
     if (call == CALL_CLONE || call == CALL_FORK || call == CALL_END_THREAD || call == CALL_EXIT)
         forks_allow();
+    if (spawns(call) && result != 0)
+        spawn_await_child((pid_t)result);
     if (call == CALL_EXEC || call == CALL_EXEC_AT)
         exec_note_failure(&plugin.process);
     if (result == QEMU_RETURNED_FROM_SIGNAL)
