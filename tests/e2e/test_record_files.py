@@ -24,7 +24,7 @@ class Files(TestCase):
     def test_text_that_is_moved_to_anonymous_memory(self):
         program = build(self.folder, "x86_64", PROGRAMS / "copies.c")
         for source in SOURCES:
-            for way in "in-place", "elsewhere":
+            for way in "in-place", "elsewhere", "part-in-place", "part-elsewhere":
                 with self.subTest(source=source, way=way):
                     recording = record(self.folder, program, way, options=source)
                     self.assertEqual((recording.process.stdout, self.calls(recording, program)["moved"]), ("10\n", 1))

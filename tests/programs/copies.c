@@ -9,9 +9,10 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, PART = 256 };
 
-/* It has a page to itself, and refers to nothing outside it. */
+/* It has a page to itself, whose rest is filled with ones, and refers to nothing outside it. */
+__asm__(".pushsection moved_code, \"ax\"; .subsection 1; .balign 4096, 1; .popsection");
 __attribute__((noipa, aligned(PAGE), section("moved_code"))) static int moved(int rounds)
 {
     volatile int sum = 0;
@@ -20,10 +21,10 @@ __attribute__((noipa, aligned(PAGE), section("moved_code"))) static int moved(in
     return sum;
 }
 
-static int move_text(int stays_in_place)
+static int move_text(int stays_in_place, size_t size)
 {
     enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS, ALL = PROT_READ | PROT_WRITE | PROT_EXEC };
-    void *copy = memcpy(mmap(NULL, PAGE, ALL, ANONYMOUS, -1, 0), (void *)moved, PAGE);
+    void *copy = memcpy(mmap(NULL, PAGE, ALL, ANONYMOUS, -1, 0), (void *)moved, size);
     if (stays_in_place)
         copy = mremap(copy, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)moved);
     return ((int (*)(int))copy)(5);
@@ -45,7 +46,8 @@ static int load_copy(const char *library, int is_in_memory)
 
 int main(int count, char **words)
 {
-    int result = count > 2 ? load_copy(words[2], !strcmp(words[1], "memfd"))
-                           : move_text(!strcmp(words[1], "in-place"));
+    int result =
+        count > 2 ? load_copy(words[2], !strcmp(words[1], "memfd"))
+                  : move_text(strstr(words[1], "in-place") != NULL, strstr(words[1], "part") ? PART : PAGE);
     return printf("%d\n", result) < 0;
 }

@@ -273,14 +273,37 @@ static void announce_file(struct source_thread *thread, const struct region *fil
     insert(announced, region);
 }
 
-/* Announces a page as the copy of a page of some file, if it is one. */
-static bool announce_copy(struct source_thread *thread, uint64_t start, const uint8_t *page)
+/* The bytes of a page that must be as in a file for the page to count as a copy. */
+struct page_span {
+    size_t start, size;
+};
+
+/* A program may copy only its text, and leave the rest of a page zero. A few bytes could match by chance. */
+static struct page_span filled_part(const uint8_t *page)
 {
+    enum { CONVINCING_SIZE = 64 };
+    size_t start = 0, end = CODE_PAGE_SIZE;
+    while (start < end && !page[start])
+        start++;
+    while (start < end && !page[end - 1])
+        end--;
+    return end - start < CONVINCING_SIZE ? (struct page_span){0, CODE_PAGE_SIZE}
+                                         : (struct page_span){start, end - start};
+}
+
+/* Announces a page as the copy of a page of some file, if it is one that has the block at `address`. */
+static bool announce_copy(struct source_thread *thread, const struct code_message *message, uint64_t address,
+                          size_t size)
+{
+    const uint8_t *page = (const uint8_t *)message->data;
+    uint64_t start = message->start;
+    struct page_span span = filled_part(page);
     VEC_EACH (file, &thread->process->files) {
         if (!is_readable(thread->process, file->backing))
             continue;
         for (uint64_t at = file->start; at < file->end; at += CODE_PAGE_SIZE) {
-            if (!matches(file, at, page, CODE_PAGE_SIZE))
+            if (!matches(file, at + span.start, page + span.start, span.size) ||
+                !matches(file, at + (address - start), page + (address - start), size))
                 continue;
             /* Its neighbours were probably copied with it. Each block is compared before it runs. */
             uint64_t before = MIN(at - file->start, start);
@@ -337,8 +360,8 @@ static bool file_matches(const struct source_process *process, uint64_t address,
     return file && is_readable(process, file->backing) && matches(file, address, code, size);
 }
 
-/* A file that was once at an address counts only if the whole page is as in the file. For one that the kernel
- * confirms, the block is enough, as the rest of its page may be data or be patched. */
+/* A file that was once at an address counts only if the page is filled as in the file. For one that the
+ * kernel confirms, the block is enough, as the rest of its page may be data or be patched. */
 static void announce_within_page(struct source_thread *thread, uint64_t address, const uint8_t *code,
                                  size_t size)
 {
@@ -350,7 +373,10 @@ static void announce_within_page(struct source_thread *thread, uint64_t address,
     struct code_message page = {.start = start, .end = start + CODE_PAGE_SIZE};
     read_page(process, &page);
     memcpy(page.data + (address - start), code, size);
-    bool is_of_file = !known && file_matches(process, start, (const uint8_t *)page.data, CODE_PAGE_SIZE);
+    struct page_span span = filled_part((const uint8_t *)page.data);
+    bool is_of_file =
+        !known && file_matches(process, address, code, size) &&
+        file_matches(process, start + span.start, (const uint8_t *)page.data + span.start, span.size);
     if (!known && !is_of_file) {
         cut_out(&process->files, page.start, page.end);
         add_file_at(thread, address);
@@ -358,7 +384,7 @@ static void announce_within_page(struct source_thread *thread, uint64_t address,
     }
     if (is_of_file)
         announce_file(thread, region_at(&process->files, address), address);
-    else if (known || !announce_copy(thread, start, (const uint8_t *)page.data))
+    else if (known || !announce_copy(thread, &page, address, size))
         announce_page(thread, &page);
     process->code_version++;
 }
