@@ -21,6 +21,11 @@ static uint64_t pop_to(struct call_timer *timer, size_t depth, uint64_t time)
     return longest;
 }
 
+void call_timer_enter_handler(struct call_timer *timer)
+{
+    push(timer, 0);
+}
+
 void call_timer_enter(struct call_timer *timer, uint64_t time)
 {
     if (!timer->calls.count)
@@ -36,7 +41,11 @@ uint64_t call_timer_step(struct call_timer *timer, const struct encoder_step *st
     /* A call of the next instruction only reads its address. */
     if (insn_is(step->insn.kind, INSNS_NEAR_CALL) && step->next.address != end)
         push(timer, end);
-    for (size_t depth = step->insn.kind == INSN_RETURN && step->passed ? timer->calls.count : 0; depth--;)
+    if (step->insn.kind != INSN_RETURN || !step->passed || !timer->calls.count)
+        return 0;
+    if (!VEC_LAST(&timer->calls)->return_address)
+        return pop_to(timer, timer->calls.count - 1, time);
+    for (size_t depth = timer->calls.count; depth--;)
         if (timer->calls.items[depth].return_address == step->next.address)
             return pop_to(timer, depth, time);
     return 0;

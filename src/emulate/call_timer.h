@@ -7,14 +7,17 @@
 #include "flow/encoder.h"
 
 struct open_call {
-    uint64_t return_address;
-    uint64_t began; /* when the function was entered in this call, or 0 if it was not */
+    uint64_t return_address; /* 0 if it is not known */
+    uint64_t began;          /* when the function was entered in this call, or 0 if it was not */
 };
 
 /* A zeroed timer has no open calls. */
 struct call_timer {
     VEC(struct open_call) calls;
 };
+
+/* A signal handler begins. It is a call of its own, and no part of the one that it interrupts. */
+void call_timer_enter_handler(struct call_timer *timer);
 
 /* The function begins, by a call or by a tail call. */
 void call_timer_enter(struct call_timer *timer, uint64_t time);

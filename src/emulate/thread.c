@@ -159,6 +159,19 @@ static bool end_block_after_new_code(struct emulated_thread *thread, const struc
     return true;
 }
 
+static void watch_for_trigger(struct emulated_stream *stream, const struct arrival *next)
+{
+    uint8_t flags = next->message.flags;
+    if (!stream->setup->trigger_threshold) {
+        stream->is_triggered = next->block->is_trigger;
+        return;
+    }
+    if ((flags & (BLOCK_HANDLES_FAULT | BLOCK_HANDLES_SIGNAL)) && !(flags & BLOCK_MAY_BE_CALLED))
+        call_timer_enter_handler(&stream->timer);
+    if (next->block->is_trigger)
+        call_timer_enter(&stream->timer, stream->origin.time);
+}
+
 static bool begin_block(struct emulated_thread *thread, const struct arrival *next, struct error *error)
 {
     struct emulated_stream *stream = &thread->stream;
@@ -172,10 +185,7 @@ static bool begin_block(struct emulated_thread *thread, const struct arrival *ne
     thread->has_block_ended = false;
     if (!next->block->insns->is_excluded)
         emulated_stream_start(stream, next->block->start);
-    if (next->block->is_trigger && stream->setup->trigger_threshold)
-        call_timer_enter(&stream->timer, stream->origin.time);
-    else
-        stream->is_triggered = next->block->is_trigger;
+    watch_for_trigger(stream, next);
     return true;
 }
 
