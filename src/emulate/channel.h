@@ -23,7 +23,7 @@
 #include <unistd.h>
 
 enum {
-    CHANNEL_VERSION = 6,
+    CHANNEL_VERSION = 7,
     CHANNEL_RINGS = 4096,
     CHANNEL_BLOCKS = 1 << 24,
     CHANNEL_ENDINGS = 1 << 20,

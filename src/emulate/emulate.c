@@ -51,6 +51,7 @@ struct emulation {
     bool is_tracked[CHANNEL_RINGS];
     bool has_started; /* QEMU has reported a thread */
     unsigned untraced_programs;
+    struct map running_threads;  /* how many each process still has at the end */
     uint64_t saved_hits;         /* of the trigger, for which all threads have been saved */
     struct buffer loss_warnings; /* those that say that trace is missing, which the capture keeps */
 };
@@ -61,6 +62,7 @@ static void emulation_free(struct emulation *emulation)
     VEC_EACH (tracked, &emulation->threads)
         emulated_thread_free(&tracked->thread);
     VEC_FREE(&emulation->threads);
+    map_free(&emulation->running_threads);
     free(emulation->capture_path);
     buffer_free(&emulation->loss_warnings);
     trace_output_free(&emulation->setup.output);
@@ -120,9 +122,9 @@ static bool configure_selection(struct emulation *emulation)
     struct emulated_files *files = &emulation->files;
     if ((request->trigger && !trigger_spec_parse(&files->trigger, request->trigger, emulation->error)) ||
         (request->filter &&
-         !filter_list_ranges(request->filter,
-                             target->only_program ? target->only_program : target->launch.program,
-                             &files->filter, &emulation->result->warnings, emulation->error)))
+         !emulated_files_set_filter(files, request->filter,
+                                    target->only_program ? target->only_program : target->launch.program,
+                                    &emulation->result->warnings, emulation->error)))
         return false;
     setup->has_filter = request->filter;
     setup->trigger_threshold = files->trigger.threshold;
@@ -205,6 +207,16 @@ static bool open_thread(struct emulation *emulation, struct tracked_thread *trac
     return emulated_stream_open(stream) || FAIL_MEMORY(emulation->error);
 }
 
+/* A process runs on for as long as any of its threads does, and the first of those speaks for it. */
+static bool is_first_to_run_on(struct emulation *emulation, const struct tracked_thread *tracked)
+{
+    const struct perf_origin *origin = &tracked->thread.stream.origin;
+    if (tracked->is_gone || !process_is_running(origin->tid))
+        return false;
+    uint64_t *count = map_at(&emulation->running_threads, (uint64_t)origin->pid);
+    return !count || (*count)++ == 0;
+}
+
 /* Says why the rest of a process's run is missing, if it is. */
 static void explain_end(struct emulation *emulation, const struct tracked_thread *tracked)
 {
@@ -212,8 +224,9 @@ static void explain_end(struct emulation *emulation, const struct tracked_thread
     const struct exec_note *exec = &ring->exec;
     const struct perf_origin *origin = &tracked->thread.stream.origin;
     struct buffer *warnings = &emulation->loss_warnings;
-    bool runs_on = !tracked->is_gone && origin->pid == origin->tid && process_is_running(origin->tid);
-    bool was_aborted = !runs_on && ring->is_fork_of_threads && ring->activity == ACTIVITY_CLONE;
+    bool runs_on = is_first_to_run_on(emulation, tracked);
+    bool was_aborted = ring->is_fork_of_threads && ring->activity == ACTIVITY_CLONE &&
+                       (tracked->is_gone || !process_is_running(origin->tid));
     if (!(tracked->was_stuck || was_aborted || exec->obstacle[0] || runs_on) ||
         emulation->untraced_programs++ >= MAX_WARNINGS)
         return;
@@ -370,9 +383,15 @@ static bool follow_program(struct emulation *emulation)
     }
 }
 
-static void save_warnings(struct emulation *emulation)
+static void warn_of_losses(struct emulation *emulation)
 {
     struct buffer *warnings = &emulation->loss_warnings;
+    const char *rebuilt = emulated_files_find_stale_filter(&emulation->files);
+    if (rebuilt)
+        warnings_add(warnings,
+                     "%s changed during the recording, so the filter may have kept the wrong code; build it "
+                     "beforehand",
+                     rebuilt);
     if (emulation->channel->unfit_programs)
         warnings_add(warnings,
                      "%u of the programs that ran are not traced, as %s cannot trace their architecture; "
@@ -392,6 +411,11 @@ static void save_warnings(struct emulation *emulation)
                      "QEMU did not show where %u signals struck, so the trace has an overflow at each; QEMU "
                      "9 and later show that",
                      emulation->setup.unplaced_signals);
+}
+
+static void save_warnings(struct emulation *emulation)
+{
+    const struct buffer *warnings = &emulation->loss_warnings;
     buffer_add(perf_writer_feature(emulation->setup.output.writer, FEATURE_WARNINGS), warnings->bytes,
                warnings->size);
     buffer_add(&emulation->result->warnings, warnings->bytes, warnings->size);
@@ -425,12 +449,16 @@ static bool save_endings(struct emulation *emulation)
 static bool fail_without_trace(const struct emulation *emulation)
 {
     const struct launch *launch = &emulation->target.launch;
-    if (emulation->has_started && !launch->is_wanted)
-        return FAIL(emulation->error, "none of the programs that --only names ran, so nothing was recorded");
-    if (emulation->has_started && emulation->request->filter)
-        return FAIL(emulation->error, "none of the code in the filter ran, so nothing was recorded");
-    return FAIL(emulation->error, "%s could not start %s; --qemu names another QEMU",
-                launch->settings->qemus[launch->guest], launch->file);
+    const char *loss = warnings_get(&emulation->loss_warnings, 0);
+    if (!emulation->has_started)
+        return FAIL(emulation->error, "%s could not start %s; --qemu names another QEMU",
+                    launch->settings->qemus[launch->guest], launch->file);
+    if (loss)
+        return FAIL(emulation->error, "nothing was recorded: %s", loss);
+    return FAIL(emulation->error, "none of the %s ran, so nothing was recorded",
+                emulation->request->filter && target_has_run_wanted(&emulation->target)
+                    ? "code in the filter"
+                    : "programs that --only names");
 }
 
 static void end_early(struct emulation *emulation)
@@ -450,6 +478,7 @@ static bool run(struct emulation *emulation)
     emulation->channel->is_closed = true;
     if (!is_whole)
         end_early(emulation);
+    warn_of_losses(emulation);
     if (is_whole && !result->threads) {
         perf_writer_abandon(emulation->setup.output.writer);
         is_whole = fail_without_trace(emulation);
@@ -457,6 +486,7 @@ static bool run(struct emulation *emulation)
         emulated_files_save_lost(&emulation->files, &emulation->loss_warnings);
         save_warnings(emulation);
         warn_of_trigger(emulation);
+        target_warn_of_unused_names(&emulation->target, &result->warnings);
         is_whole &= save_endings(emulation);
         result->file_size = perf_writer_size(emulation->setup.output.writer);
         is_whole &=

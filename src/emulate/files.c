@@ -33,7 +33,15 @@ static void find_trigger(struct emulated_files *files, struct emulated_file *fil
     files->has_found_trigger |= file->has_trigger;
 }
 
-/* A file that cannot be read gets no id. If its code ran, decoding will report that it is missing. */
+/* The result is zeroed if the file is no binary. */
+static struct binary_identity identify(const char *path)
+{
+    AUTO(binary_close_at) struct binary *binary = binary_open(path, &(struct error){0});
+    return binary ? (struct binary_identity){binary->build_id, fingerprint_of(binary)}
+                  : (struct binary_identity){0};
+}
+
+/* A file that cannot be read gets no build id. If its code ran, decoding will report that it is missing. */
 static void open_file(struct emulated_files *files, struct emulated_file *file,
                       const struct shared_file *offer)
 {
@@ -44,12 +52,8 @@ static void open_file(struct emulated_files *files, struct emulated_file *file,
     /* A separate debug file is found from the true path. */
     struct short_text path =
         is_at(file->file, file->path) ? text_printf("%s", file->path) : path_of_descriptor(file->file);
-    AUTO(binary_close_at) struct binary *binary = binary_open(path.text, &ignored);
-    if (binary) {
-        file->build_id = binary->build_id;
-        file->fingerprint = fingerprint_of(binary);
-        find_trigger(files, file, path.text);
-    }
+    file->identity = identify(path.text);
+    find_trigger(files, file, path.text);
     if (file->file->descriptor >= sysconf(_SC_OPEN_MAX) - SPARED_DESCRIPTORS) {
         file_close(file->file);
         file->file = NULL;
@@ -86,7 +90,7 @@ bool emulated_files_take(struct emulated_files *files)
     return true;
 }
 
-static bool have_same_content(const struct emulated_file *a, const struct emulated_file *b)
+static bool are_same_build(const struct binary_identity *a, const struct binary_identity *b)
 {
     return build_id_equal(&a->build_id, &b->build_id) && a->fingerprint.code == b->fingerprint.code &&
            a->fingerprint.functions == b->fingerprint.functions;
@@ -103,14 +107,15 @@ static bool name_file(struct emulated_files *files, struct emulated_file *file)
         if (!id)
             return false;
         const struct emulated_file *first = *id ? &files->by_id.items[*id] : NULL;
-        file->is_repeat = first && have_same_content(first, file);
-        if (first && !file->is_repeat && !(first->build_id.size && file->build_id.size))
+        file->is_repeat = first && are_same_build(&first->identity, &file->identity);
+        if (first && !file->is_repeat && !(first->identity.build_id.size && file->identity.build_id.size))
             continue;
         *id = first ? *id : (uint64_t)(file - files->by_id.items);
         if (!(file->name = strdup(name.text)))
             return false;
     }
-    synthesize_identity(&files->synthesizer, file->name, &file->build_id, file->fingerprint);
+    synthesize_identity(&files->synthesizer, file->name, &file->identity.build_id,
+                        file->identity.fingerprint);
     return true;
 }
 
@@ -122,8 +127,31 @@ bool emulated_files_map(struct emulated_files *files, const struct perf_origin *
         return false;
     perf_record_mapping(files->synthesizer.writer, origin,
                         &(struct perf_mapping){message->start, message->end, message->offset, file->name,
-                                               .build_id = file->build_id});
+                                               .build_id = file->identity.build_id});
     return true;
+}
+
+bool emulated_files_set_filter(struct emulated_files *files, const char *text, const char *default_file,
+                               struct buffer *warnings, struct error *error)
+{
+    if (!filter_list_ranges(text, default_file, &files->filter, warnings, error))
+        return false;
+    VEC_EACH (range, &files->filter) {
+        struct binary_identity identity = identify(range->path);
+        if (!VEC_PUSH(&files->filtered, identity))
+            return FAIL_MEMORY(error);
+    }
+    return true;
+}
+
+const char *emulated_files_find_stale_filter(const struct emulated_files *files)
+{
+    for (size_t i = 0; i < files->filtered.count; i++)
+        VEC_EACH (file, &files->by_id)
+            if (file->name && strcmp(file->path, files->filter.items[i].path) == 0 &&
+                !are_same_build(&file->identity, &files->filtered.items[i]))
+                return file->path;
+    return NULL;
 }
 
 bool emulated_files_exclude(const struct emulated_files *files, const struct emulated_file *file,
@@ -150,7 +178,7 @@ void emulated_files_save_lost(struct emulated_files *files, struct buffer *warni
         size_t old_size = feature->size;
         if (!can_and_must_save(file))
             continue;
-        buffer_add(feature, &file->build_id, sizeof file->build_id);
+        buffer_add(feature, &file->identity.build_id, sizeof file->identity.build_id);
         buffer_add(feature, file->name, strlen(file->name) + 1);
         buffer_add_number(feature, file->file->size, sizeof file->file->size);
         if (feature->size + file->file->size <= (uint64_t)MAX_SAVED_MIB << 20 &&
@@ -174,6 +202,7 @@ void emulated_files_free(struct emulated_files *files)
     }
     VEC_FREE(&files->by_id);
     VEC_FREE(&files->filter);
+    VEC_FREE(&files->filtered);
     map_free(&files->names);
     map_free(&files->synthesizer.seen_paths);
     trigger_spec_free(&files->trigger);

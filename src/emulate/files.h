@@ -11,12 +11,17 @@
 #include "record/synthesize.h"
 #include "record/trigger/trigger_spec.h"
 
+/* What tells one build of a binary from another. */
+struct binary_identity {
+    struct build_id build_id;
+    struct fingerprint fingerprint;
+};
+
 struct emulated_file {
     char *path;        /* NULL until the file is taken */
     char *name;        /* in the capture; NULL until its code runs */
     struct file *file; /* or NULL */
-    struct build_id build_id;
-    struct fingerprint fingerprint;
+    struct binary_identity identity;
     bool is_repeat; /* an earlier file has the same name and content */
     bool has_trigger;
     uint64_t trigger_offset;
@@ -27,6 +32,7 @@ struct emulated_files {
     struct synthesizer synthesizer;
     struct trigger_spec trigger;
     filter_ranges filter;
+    VEC(struct binary_identity) filtered; /* of each range's file, when the range was worked out */
 
     VEC(struct emulated_file) by_id; /* from 1 */
     size_t taken_count;              /* so many are taken, from the first on */
@@ -44,6 +50,14 @@ struct emulated_file *emulated_files_get(struct emulated_files *files, uint64_t 
 /* Writes the record of a mapping from a MESSAGE_FILE. */
 bool emulated_files_map(struct emulated_files *files, const struct perf_origin *origin,
                         const struct code_message *message);
+
+/* The arguments are those of filter_list_ranges. */
+bool emulated_files_set_filter(struct emulated_files *files, const char *text, const char *default_file,
+                               struct buffer *warnings, struct error *error);
+
+/* Returns the path of a file in the filter that ran in another build than the filter was made for, or NULL.
+ */
+const char *emulated_files_find_stale_filter(const struct emulated_files *files);
 
 /* Whether --filter leaves out the code at an offset of a file, which is NULL for code that is in none. */
 bool emulated_files_exclude(const struct emulated_files *files, const struct emulated_file *file,

@@ -143,12 +143,23 @@ static bool follow_script(struct launch *launch, char *line, struct error *error
     return true;
 }
 
-static bool is_listed(const char *list, const char *path)
+static bool entry_names(const char *entry, const char *path)
 {
-    for (const char *name = strrchr(path, '/'); *list; list += strlen(list) + 1)
-        if (strcmp(list, path) == 0 || (name && strcmp(list, name + 1) == 0))
-            return true;
-    return false;
+    const char *slash = strrchr(path, '/');
+    return strcmp(entry, path) == 0 || (slash && strcmp(entry, slash + 1) == 0);
+}
+
+/* `file` is wanted under the path by which it is started, and under the one that symbolic links lead to. */
+static bool apply_only(struct launch *launch, struct error *error)
+{
+    const char *only = launch->settings->only;
+    AUTO_FREE char *real = only[0] ? realpath(local_path(launch, launch->file).text, NULL) : NULL;
+    for (size_t at = 0; only[at]; at += strlen(only + at) + 1)
+        if ((entry_names(only + at, launch->file) || (real && entry_names(only + at, real))) &&
+            !VEC_PUSH(&launch->only_entries, at))
+            return FAIL_MEMORY(error);
+    launch->is_wanted = !only[0] || launch->only_entries.count;
+    return true;
 }
 
 /* Returns a descriptor of `file`, or -1. */
@@ -163,9 +174,6 @@ static int open_file(struct launch *launch, struct error *error)
     int descriptor = may_run ? open(path.text, O_RDONLY | O_CLOEXEC) : -1;
     if (descriptor < 0)
         error_set_errno(error, "cannot %s %s", may_run ? "read" : "run", launch->file);
-    const char *only = launch->settings->only;
-    AUTO_FREE char *real = only[0] ? realpath(path.text, NULL) : NULL;
-    launch->is_wanted |= !only[0] || is_listed(only, launch->file) || (real && is_listed(only, real));
     return descriptor;
 }
 
@@ -174,7 +182,7 @@ bool launch_examine(struct launch *launch, const char *path, struct error *error
     launch->file = path;
     for (size_t depth = 0; depth < MAX_SCRIPT_DEPTH; depth++) {
         char *start = launch->script_lines[depth];
-        int descriptor = open_file(launch, error);
+        int descriptor = apply_only(launch, error) ? open_file(launch, error) : -1;
         if (descriptor < 0)
             return false;
         bool is_script = read(descriptor, start, SCRIPT_LINE_SIZE - 1) >= 2 && after("#!", start);
@@ -234,13 +242,15 @@ static bool add_log(struct launch *launch)
 bool launch_make_command(struct launch *launch, const char *name, const char *const *variables,
                          struct error *error)
 {
-    const struct launch_settings *settings = launch->settings;
+    struct launch_settings *settings = launch->settings;
     const char *qemu = settings->qemus[launch->guest];
     if (!qemu[0])
         return FAIL(error, "cannot find %s", guest_architecture(launch->guest)->qemu_program);
     if (!exists_under(launch, "", qemu) ||
         (settings->plugin_interface && !exists_under(launch, "", settings->plugin)))
         return FAIL(error, "QEMU or the plugin is out of its reach");
+    VEC_EACH (entry, &launch->only_entries)
+        settings->has_run[*entry] = true;
     bool ok = VEC_PUSH(&launch->command, qemu) &&
               (settings->plugin_interface ? add_plugin(launch) : add_log(launch)) &&
               (!launch->sysroot || add_words(launch, "-L", launch->sysroot));
@@ -256,6 +266,7 @@ bool launch_make_command(struct launch *launch, const char *name, const char *co
 void launch_free(struct launch *launch)
 {
     buffer_free(&launch->option);
+    VEC_FREE(&launch->only_entries);
     VEC_FREE(&launch->script_words);
     VEC_FREE(&launch->command);
 }

@@ -28,6 +28,8 @@ const struct architecture *guest_architecture(enum guest guest);
 /* With the option channel=probe, the plugin only shows that it was loaded, by exiting with this status. */
 enum { PLUGIN_PROBE_STATUS = 77 };
 
+enum { ONLY_LIST_SIZE = 4 * PATH_MAX };
+
 /* What holds for a whole recording. It has no pointers, as it lies in the channel. Paths are absolute, and an
  * empty text means none. */
 struct launch_settings {
@@ -39,23 +41,25 @@ struct launch_settings {
     char qemus[GUEST_COUNT][PATH_MAX];
     char plugin[PATH_MAX], sysroot[PATH_MAX];
     char address_folder[PATH_MAX]; /* see source/addresses.c */
-    char only[4 * PATH_MAX]; /* the names or paths of the programs to trace: strings, up to an empty one */
+    char only[ONLY_LIST_SIZE]; /* the names or paths of the programs to trace: strings, up to an empty one */
+    _Atomic bool has_run[ONLY_LIST_SIZE]; /* set at the offset of each entry that has run */
 };
 
 enum { MAX_SCRIPT_DEPTH = 5, SCRIPT_LINE_SIZE = 256 }; /* as in Linux */
 
 struct launch {
     /* The caller sets these. */
-    const struct launch_settings *settings;
+    struct launch_settings *settings;
     pid_t tid; /* the thread whose working folder and descriptors the paths refer to; 0 for this one */
 
     enum guest guest;
-    bool is_wanted;         /* --only does not leave it out */
-    bool is_set_id;         /* it gains privileges, which it would not under QEMU */
-    const char *sysroot;    /* or NULL */
-    const char *file;       /* the ELF file: the program, or the interpreter if it is a script */
-    char program[PATH_MAX]; /* an absolute path by which QEMU can open `file` */
-    int descriptor;         /* keeps open a `program` that has no name, or is 0. The caller closes it */
+    bool is_wanted;           /* --only does not leave it out */
+    VEC(size_t) only_entries; /* the offsets of those that name it */
+    bool is_set_id;           /* it gains privileges, which it would not under QEMU */
+    const char *sysroot;      /* or NULL */
+    const char *file;         /* the ELF file: the program, or the interpreter if it is a script */
+    char program[PATH_MAX];   /* an absolute path by which QEMU can open `file` */
+    int descriptor;           /* keeps open a `program` that has no name, or is 0. The caller closes it */
     char script_lines[MAX_SCRIPT_DEPTH][SCRIPT_LINE_SIZE];
     VEC(const char *) script_words; /* what goes before the program's arguments, last first */
     struct buffer option;           /* the value of -plugin or -D */

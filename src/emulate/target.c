@@ -104,7 +104,7 @@ static bool list_programs(struct launch_settings *settings, const struct emulati
         char path[PATH_MAX];
         /* The program may be built during the recording, in which case only its name can be matched. */
         const char *entry = strchr(given, '/') && realpath(given, path) ? path : path_file_name(given);
-        if (!entry[0] || path_is_folder(path_file_name(entry) == entry ? "" : entry))
+        if (!entry[0] || (entry == path && path_is_folder(path)))
             return FAIL(error, "--only takes the name or the path of a program, not '%s'", given);
         if (used + strlen(entry) + 2 > sizeof settings->only)
             return FAIL(error, "the programs after --only take more than %zu bytes", sizeof settings->only);
@@ -160,6 +160,22 @@ bool target_make_command(struct target *target, const char *const *program, stru
         has_memory = has_memory && VEC_PUSH(&target->command, program[1]);
     while (*++program);
     return has_memory || FAIL_MEMORY(error);
+}
+
+bool target_has_run_wanted(const struct target *target)
+{
+    bool has_run = target->launch.is_wanted;
+    for (size_t at = 0; at < ONLY_LIST_SIZE; at++)
+        has_run |= target->launch.settings->has_run[at];
+    return has_run;
+}
+
+void target_warn_of_unused_names(const struct target *target, struct buffer *warnings)
+{
+    const struct launch_settings *settings = target->launch.settings;
+    for (size_t at = 0; settings->only[at]; at += strlen(settings->only + at) + 1)
+        if (!settings->has_run[at])
+            warnings_add(warnings, "--only names %s, which never ran", settings->only + at);
 }
 
 void target_free(struct target *target)

@@ -23,4 +23,10 @@ bool target_find(struct target *target, struct launch_settings *settings, const 
 /* Fills `command`, ending it with NULL. */
 bool target_make_command(struct target *target, const char *const *program, struct error *error);
 
+/* Whether any program has run that --only does not leave out. */
+bool target_has_run_wanted(const struct target *target);
+
+/* Names each program of --only that never ran. */
+void target_warn_of_unused_names(const struct target *target, struct buffer *warnings);
+
 void target_free(struct target *target);

@@ -3,12 +3,13 @@ import os
 import re
 import resource
 import shutil
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
 from emulation import HAS_PLUGIN, PROGRAMS, SOURCES, assert_same_flow, build, needs_plugin, record
-from harness import TestCase, not_emulated, run, stats, unspool, write_script
+from harness import UNSPOOL, TestCase, not_emulated, run, stats, unspool, write_script
 
 HOST = os.uname().machine
 FOREIGN = "aarch64" if HOST == "x86_64" else "x86_64"
@@ -62,6 +63,20 @@ class Exec(Case):
                 with self.subTest(source=source, path=path):
                     self.emulate(*source, self.execs(), "path", path, status=error)
                     stats("--strict", self.capture)
+
+    @needs_plugin
+    def test_posix_spawn_reports_a_failed_exec(self):
+        write_script(self.home / "text", "echo no interpreter\n")
+        for architecture, path, error in (HOST, "absent", 2), (FOREIGN, "text", 8), ("i386", "text", 8), ("thumb", ".", 13):
+            with self.subTest(architecture=architecture, path=path):
+                self.emulate(self.execs(architecture), "spawn", path, status=error)
+                stats("--strict", self.capture)
+        (self.home / "Makefile").write_text("check:\n\t@./text\n")
+        self.assertIn("no interpreter\n", self.emulate("--only", "sh", "env", "-i", shutil.which("make"), "check").stdout)
+
+    @needs_plugin
+    def test_an_ignored_signal_stays_ignored(self):
+        self.assertEqual(self.emulate("nohup", "env", "sh", "-c", "kill -HUP $$; echo alive").stdout, "alive\n")
 
     def test_scripts_get_the_arguments_that_the_kernel_gives(self):
         write_script(self.home / "inner", f"#!  {self.execs()}\tshow  \n")
@@ -119,7 +134,15 @@ class Exec(Case):
                 self.emulate(*source, *(f"--only={name}" for name in choice), "./suite")
                 self.assertEqual({name for name in programs(self.capture) if ".so" not in name}, expected)
                 stats("--strict", self.capture)
+            warnings = self.emulate(*source, "--only", "absent", "--only", "execs", "./suite").stderr
+            self.assertEqual(re.findall("--only names (.*), which never ran", warnings), ["absent"])
             self.assertIn("none of the programs", self.emulate(*source, "--only", "absent", "./suite", status=125).stderr)
+
+    def test_an_empty_recording_is_explained(self):
+        hidden = shutil.copy(self.execs(FOREIGN), self.home / "hidden")
+        for cause, *options in [("code in the filter ran", "--only", self.execs(), "--filter", "filter exec_path", "env", self.execs()),
+                                ("cannot trace their architecture", "--only", "renamed", "sh", "-c", f"mv {hidden} renamed; ./renamed $0")]:
+            self.assertIn(cause, self.emulate(*options, "show", status=125).stderr)
 
     def test_daemons_are_waited_for_if_asked(self):
         for source in SOURCES:
@@ -127,6 +150,16 @@ class Exec(Case):
             self.assertIn("show", (self.home / "shown").read_text())
             self.assertIn("execs", programs(self.capture))
             stats("--strict", self.capture)
+
+    def test_a_daemon_whose_first_thread_has_ended_is_reported_once(self):
+        program = build(self.folder, HOST, PROGRAMS / "daemon.c", "-static")
+        for source in SOURCES:
+            reader, writer = os.pipe()
+            with open(reader) as lifeline, open(writer, "w"), open(self.home / "errors", "w+") as errors:
+                subprocess.run([UNSPOOL, "record", "--emulate", *source, program], cwd=self.home, stdin=lifeline,
+                               stdout=errors, stderr=errors, check=True)
+            self.assertEqual((self.home / "errors").read_text().count("outlived the program"), 1)
+            unspool("stats", "--strict", self.capture, status=3)
 
 
 def calls_of(function, capture):

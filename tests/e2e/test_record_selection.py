@@ -9,6 +9,14 @@ from harness import UNSPOOL, TestCase, run, stats, unspool
 FEW_UNITS = [("x86_64", "intel_pt", ""), ("aarch64", "cs_etm", ""), ("thumb", "cs_etm", "ptm")]
 
 
+# The handler is quick, and the function that it interrupts goes on for long.
+QUICK_HANDLER = """#include <signal.h>
+volatile int count;
+void on_trap(int number) { count++; }
+int main(void) { signal(SIGTRAP, on_trap); __asm__ volatile("int3"); while (count < 10000) count++; }
+"""
+
+
 def parts_of(recording):
     """Returns where in the true flow each unbroken part of the decoded one ends, and the true flow."""
     (truth,), (decoded,) = recording.truth.values(), recording.decoded().values()
@@ -65,6 +73,26 @@ class Selection(TestCase):
                 for end in ends:
                     returned = [int(address, 16) in self.extent_of("serve") for address in truth[end - 8:end + 1]]
                     self.assertEqual((returned[0], any(returned)), (False, True))
+
+    def compile(self, name, text, *flags):
+        run("x86_64-linux-gnu-gcc", "-static", "-xc", "-", "-o", self.folder / name, *flags, input=text)
+        return self.folder / name
+
+    def test_a_signal_handler_is_timed_by_itself(self):
+        program = self.compile("trap", QUICK_HANDLER)
+        for source in SOURCES:
+            for trigger, is_hit in ("on_trap>1us", False), ("on_trap>2ns", True), ("main>10us", True):
+                done = unspool("record", "--emulate", *source, "--trigger", trigger, program, cwd=self.folder)
+                self.assertEqual("never hit" not in done.stderr, is_hit, (source, trigger))
+
+    def test_a_filter_on_a_program_that_is_built_again(self):
+        for flags, status in ([], 0), (["-O1"], 3):
+            self.compile("app", QUICK_HANDLER)
+            self.compile("next", QUICK_HANDLER, *flags)
+            done = unspool("record", "--emulate", "--only", "./app", "--filter", "filter main", "sh", "-c",
+                           "./app; mv next app; ./app", cwd=self.folder)
+            self.assertEqual("app changed during the recording" in done.stderr, status != 0)
+            unspool("stats", "--strict", cwd=self.folder, status=status)
 
     def test_a_trigger_that_is_missed_is_reported(self):
         for trigger, outcome in ("handle>1s", "hit"), ("absent", "found"), ("handle@libc", "found"):
