@@ -30,8 +30,9 @@ static bool grow_own_store(struct graph *graph, size_t path_words)
     return false;
 }
 
-/* A shared store cannot grow, but the worker can claim more of its room for paths. */
-static bool claim_path_words(struct graph *graph, size_t path_words)
+/* A shared store cannot grow, but the worker can claim more of its room for paths. So this fails if what the
+ * worker lacks is room in another table. */
+static bool grow_in_shared_store(struct graph *graph, size_t path_words)
 {
     struct runs *runs = &graph->runs;
     struct claim claim = runs->path_words;
@@ -48,7 +49,7 @@ static bool claim_path_words(struct graph *graph, size_t path_words)
 
 void graph_grow(struct graph *graph, size_t path_words)
 {
-    graph->has_failed |= !(graph->store->pool ? claim_path_words : grow_own_store)(graph, path_words);
+    graph->has_failed |= !(graph->store->pool ? grow_in_shared_store : grow_own_store)(graph, path_words);
 }
 
 static void drop_side_tables(struct graph *graph)

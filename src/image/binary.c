@@ -290,17 +290,20 @@ bool binary_offset_of(const struct binary *binary, uint64_t address, uint64_t *o
     return segment || (binary_is_object(binary) && address < binary->size);
 }
 
-static Elf_Scn *find_section(const struct binary *binary, const char *name, GElf_Shdr *header)
+const char *binary_section_name(const struct binary *binary, Elf_Scn *section, GElf_Shdr *header)
 {
     size_t names;
-    if (!binary->elf || elf_getshdrstrndx(binary->elf, &names) != 0)
-        return NULL;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
-        const char *found =
-            gelf_getshdr(section, header) ? elf_strptr(binary->elf, names, header->sh_name) : NULL;
-        if (found && strcmp(found, name) == 0)
+    if (!gelf_getshdr(section, header) || elf_getshdrstrndx(binary->elf, &names) != 0)
+        return "";
+    const char *name = elf_strptr(binary->elf, names, header->sh_name);
+    return name ? name : "";
+}
+
+static Elf_Scn *find_section(const struct binary *binary, const char *name, GElf_Shdr *header)
+{
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));)
+        if (strcmp(binary_section_name(binary, section, header), name) == 0)
             return section;
-    }
     return NULL;
 }
 

@@ -138,6 +138,9 @@ static inline enum insn_status binary_decode_at(const struct binary *binary, uin
 /* The file's bytes from an address to the end of its segment; none if no segment has the address. */
 struct cursor binary_bytes_at(const struct binary *binary, uint64_t address);
 
+/* Reads a section's header, and returns its name. That is empty if the file is damaged. */
+const char *binary_section_name(const struct binary *binary, Elf_Scn *section, GElf_Shdr *header);
+
 /* The first section of that name, or NULL. It is kept, with the tables that it links to. */
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);
 

@@ -173,13 +173,10 @@ static bool link_dwarf(const struct binary *object, struct error *error)
 static void unpack_sections(const struct binary *binary)
 {
     uint64_t page = (uint64_t)getpagesize();
-    size_t names = 0;
     GElf_Shdr header;
-    elf_getshdrstrndx(binary->elf, &names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
-        const char *name =
-            gelf_getshdr(section, &header) ? elf_strptr(binary->elf, names, header.sh_name) : NULL;
-        if (!name || !(header.sh_flags & SHF_COMPRESSED) || strncmp(name, ".debug_", 7) != 0 ||
+        const char *name = binary_section_name(binary, section, &header);
+        if (strncmp(name, ".debug_", 7) != 0 || !(header.sh_flags & SHF_COMPRESSED) ||
             covers_headers(binary, &header))
             continue;
         uint64_t start = round_up(header.sh_offset, page),
@@ -196,13 +193,10 @@ static void unpack_sections(const struct binary *binary)
 /* libdw may read any section of DWARF, except those that say where variables live. */
 static void keep_sections(const struct binary *binary)
 {
-    size_t names = 0;
     GElf_Shdr header;
-    elf_getshdrstrndx(binary->elf, &names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
-        const char *name =
-            gelf_getshdr(section, &header) ? elf_strptr(binary->elf, names, header.sh_name) : NULL;
-        if (name && strstr(name, "debug") && strncmp(name, ".debug_loc", 10) != 0)
+        const char *name = binary_section_name(binary, section, &header);
+        if (strstr(name, "debug") && strncmp(name, ".debug_loc", 10) != 0)
             binary_keep(binary, header.sh_offset, header.sh_type == SHT_NOBITS ? 0 : header.sh_size);
     }
 }

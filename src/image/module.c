@@ -27,15 +27,13 @@ static uint64_t offset_of_section(const struct linker *linker, size_t index)
 static bool lay_out(struct linker *linker, struct error *error)
 {
     Elf *elf = linker->object->elf;
-    size_t names = 0;
     bool is_known = !linker->layout.text_offset;
     GElf_Shdr header;
-    elf_getshdrstrndx(elf, &names);
-    for (size_t i = 0; gelf_getshdr(elf_getscn(elf, i), &header); i++) {
-        const char *name = elf_strptr(elf, names, header.sh_name);
+    for (size_t i = 0; elf_getscn(elf, i); i++) {
+        const char *name = binary_section_name(linker->object, elf_getscn(elf, i), &header);
         if (!VEC_PUSH(&linker->offsets, NOT_LOADED))
             return FAIL_MEMORY(error);
-        if (!name || !(header.sh_flags & SHF_EXECINSTR) || strncmp(name, ".init", 5) == 0)
+        if (!name[0] || !(header.sh_flags & SHF_EXECINSTR) || strncmp(name, ".init", 5) == 0)
             continue;
         is_known &= strcmp(name, ".plt") != 0;
         if (linker->layout.text_offset && strcmp(name, ".text") == 0) {
