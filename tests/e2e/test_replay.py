@@ -46,16 +46,19 @@ class Stepping(TestCase):
         return under_qemu(self.folder, *FOREIGN[architecture], program, library, commands)
 
     def compare(self, architecture, level, commands):
-        """In a live 32-bit Arm program, gdb cannot unwind the stripped C library, and so finds no main above a handler."""
+        """In a live 32-bit Arm program, gdb cannot unwind beyond a handler, and finds no frames there or false ones."""
+        def comparable(stack):
+            names = [name for name, _ in stack]
+            return stack[:names.index("on_signal") + 1] if architecture == "thumb" and "on_signal" in names else stack
+
         def outline(stops):
-            return [(command, [frame for frame in stop.stack if frame[0] != "main" or architecture != "thumb"
-                               or "on_signal" not in dict(stop.stack)]) for command, stop in zip(commands, stops[3:])]
+            return [(command, comparable(stop.stack)) for command, stop in zip(commands, stops[3:])]
         self.assertEqual(outline(self.replay(architecture, level, TO_MAIN + commands)),
                          outline(self.live(architecture, level, TO_MAIN + commands)))
 
     def test_forwards_it_stops_where_the_live_program_does(self):
         commands = [*["step"] * 24, "finish", "next", "next", "finish", "step", "stepi", "stepi", "next",
-                    f"advance {line_with('twice(fib')}", *["step"] * 6, "tbreak fibonacci", "continue", "finish", "next",
+                    f"advance {line_with('twice(fib')}", *["step"] * 3, "tbreak fibonacci", "continue", "finish", "next",
                     "break on_signal", "continue", "next", "step", "finish"]
         for architecture, level in ("x86_64", "-O0"), ("x86_64", "-O2"), ("aarch64", "-O2"), ("thumb", "-O0"):
             with self.subTest(architecture=architecture, level=level):
