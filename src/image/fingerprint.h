@@ -6,14 +6,15 @@
 #include "image/binary.h"
 
 struct fingerprint {
-    uint64_t code;      /* as binary_fingerprint gives it; 0 for no fingerprint */
-    uint64_t functions; /* of their names and addresses; 0 if there is no symbol table */
+    uint64_t code;      /* of all sections of code; 0 for no fingerprint */
+    uint64_t functions; /* of their names and addresses; 0 if the file lists none */
 };
 
-/* Identifies the code of a binary without a build id; 0 for one that has an id. */
+/* The form that counts files hold, which covers only .text. It is 0 for a binary that has a build id. */
 uint64_t binary_fingerprint(const struct binary *binary);
 
-/* The same code may have been built from other functions, so this adds those. */
+/* The form that captures hold. The same code may have been built from other functions, so it has those too.
+ */
 struct fingerprint fingerprint_of(const struct binary *binary);
 
 static inline bool fingerprints_agree(struct fingerprint a, struct fingerprint b)

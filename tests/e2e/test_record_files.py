@@ -1,9 +1,11 @@
 """A capture knows the files that ran: copies of them, those that are gone, and those that have no build id."""
 import re
+import shutil
 import tempfile
+import unittest
 from pathlib import Path
 
-from emulation import PROGRAMS, SOURCES, assert_same_flow, build, record
+from emulation import PROGRAMS, SOURCES, assert_same_flow, build, go, record, runs_long
 from harness import TestCase, run, unspool
 
 TWINS = """volatile int s;
@@ -53,6 +55,28 @@ class Files(TestCase):
         for stripping in "--strip-debug", "--strip-all":
             run("x86_64-linux-gnu-strip", stripping, self.twins("app", "add", "flip", "add"))
             assert_same_flow(recording.decoded("--strict"), recording.truth)
+
+    def check_change_is_noticed(self, make, first, second):
+        """`make` builds the program `app` from one of the other two arguments."""
+        make(first)
+        unspool("record", "--emulate", "./app", cwd=self.home)
+        unspool("stats", "--strict", cwd=self.home)
+        make(second)
+        self.assertIn("app has changed since it was recorded", unspool("stats", "--strict", cwd=self.home, status=3).stderr)
+
+    def test_a_change_of_code_outside_text(self):
+        def make(step):
+            run("x86_64-linux-gnu-gcc", "-O1", "-static", "-Wl,--build-id=none", "-xc", "-", "-o", self.home / "app",
+                input=f'int s; __attribute__((noipa, section("hot"))) void f(void) {{ s += {step}; }} int main(void) {{ f(); }}')
+        self.check_change_is_noticed(make, 2, 3)
+
+    @unittest.skipUnless(shutil.which("go"), "go is not installed")
+    @runs_long
+    def test_a_renamed_function_in_a_stripped_go_program(self):
+        def make(name):
+            (self.home / "app.go").write_text(f"package main\n//go:noinline\nfunc {name}() {{}}\nfunc main() {{ {name}() }}\n")
+            go("build", "-ldflags=-s -w", "-o", "app", "app.go", cwd=self.home)
+        self.check_change_is_noticed(make, "a", "b")
 
     def test_binaries_that_take_turns_at_one_path(self):
         self.twins("app", "add", "flip", "add")
