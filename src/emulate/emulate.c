@@ -117,14 +117,14 @@ static bool configure_unit(struct emulation *emulation)
 static bool configure_selection(struct emulation *emulation)
 {
     const struct record_options *request = emulation->request;
-    const struct target *target = &emulation->target;
+    struct target *target = &emulation->target;
     struct stream_setup *setup = &emulation->setup;
     struct emulated_files *files = &emulation->files;
-    if ((request->trigger && !trigger_spec_parse(&files->trigger, request->trigger, emulation->error)) ||
-        (request->filter &&
-         !emulated_files_set_filter(files, request->filter,
-                                    target->only_program ? target->only_program : target->launch.program,
-                                    &emulation->result->warnings, emulation->error)))
+    char *program = target->only_program ? target->only_program : target->launch.program;
+    if (request->trigger && !emulated_files_set_trigger(files, request->trigger, program, emulation->error))
+        return false;
+    if (request->filter && !emulated_files_set_filter(files, request->filter, program,
+                                                      &emulation->result->warnings, emulation->error))
         return false;
     setup->has_filter = request->filter;
     setup->trigger_threshold = files->trigger.threshold;

@@ -18,6 +18,7 @@ static struct short_text path_of_descriptor(const struct file *file)
     return text_printf("/proc/self/fd/%d", file->descriptor);
 }
 
+/* `path` is where the file can be opened now. */
 static void find_trigger(struct emulated_files *files, struct emulated_file *file, const char *path)
 {
     const struct trigger_spec *trigger = &files->trigger;
@@ -129,6 +130,16 @@ bool emulated_files_map(struct emulated_files *files, const struct perf_origin *
                         &(struct perf_mapping){message->start, message->end, message->offset, file->name,
                                                .build_id = file->identity.build_id});
     return true;
+}
+
+bool emulated_files_set_trigger(struct emulated_files *files, const char *text, char *program,
+                                struct error *error)
+{
+    if (!trigger_spec_parse(&files->trigger, text, error))
+        return false;
+    find_trigger(files, &(struct emulated_file){.path = program}, program);
+    files->has_found_trigger = false;
+    return !files->trigger_problem.message[0] || FAIL(error, "%s", files->trigger_problem.message);
 }
 
 bool emulated_files_set_filter(struct emulated_files *files, const char *text, const char *default_file,

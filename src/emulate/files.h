@@ -51,6 +51,10 @@ struct emulated_file *emulated_files_get(struct emulated_files *files, uint64_t 
 bool emulated_files_map(struct emulated_files *files, const struct perf_origin *origin,
                         const struct code_message *message);
 
+/* Fails at once, and not after a long run, if the trigger is ambiguous in `program`. */
+bool emulated_files_set_trigger(struct emulated_files *files, const char *text, char *program,
+                                struct error *error);
+
 /* The arguments are those of filter_list_ranges. */
 bool emulated_files_set_filter(struct emulated_files *files, const char *text, const char *default_file,
                                struct buffer *warnings, struct error *error);

@@ -110,6 +110,12 @@ class Selection(TestCase):
                 assert_same_flow(recording.decoded("--strict"), expected)
                 assert_same_flow(recording.by_perf(), expected, "perf")
 
+    def test_an_ambiguous_trigger_is_refused_before_the_program_runs(self):
+        (self.folder / "twin.c").write_text("__attribute__((used)) static void on_trap(void) {}")
+        program = self.compile("twins", QUICK_HANDLER, self.folder / "twin.c")
+        done = unspool("record", "--emulate", "--trigger", "on_trap", program, cwd=self.folder, status=125)
+        self.assertIn("from on_trap#1 to on_trap#2", done.stderr)
+
     def test_bad_requests(self):
         for cause, *options in [("threshold is a time", "--trigger", "handle>5parsecs"), ("FUNCTION", "--trigger", ">1ms"),
                                 ("only filter, not start", "--filter", "start main"), ("no function absent", "--filter", "filter absent"),
