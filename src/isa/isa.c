@@ -37,3 +37,14 @@ const char *insn_kind_name(enum insn_kind kind, bool conditional)
     };
     return kind == INSN_JUMP && conditional ? "cond" : names[kind];
 }
+
+bool insn_loads_stack_pointer(enum isa isa, const uint8_t *code, size_t size)
+{
+    enum { X86_RSP = 4, X86_REGISTER_FORM = 3, A64_FRAME_POINTER = 29 };
+    if (isa == ISA_X86_64) /* mov rsp, [memory] */
+        return size > 2 && (code[0] & 0xfc) == 0x48 && code[1] == 0x8b && (code[2] >> 3 & 7) == X86_RSP &&
+               code[2] >> 6 != X86_REGISTER_FORM;
+    /* mov sp, xN */
+    return isa == ISA_A64 && (load32(code) & 0xfffffc1f) == 0x9100001f &&
+           bit_field(load32(code), 9, 5) < A64_FRAME_POINTER;
+}

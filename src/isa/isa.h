@@ -105,6 +105,10 @@ static inline const char *isa_name(enum isa isa)
 
 const char *insn_kind_name(enum insn_kind kind, bool conditional);
 
+/* Whether a whole instruction takes up another stack, as 64-bit code does that switches tasks. Epilogues that
+ * copy the frame pointer do not count. */
+bool insn_loads_stack_pointer(enum isa isa, const uint8_t *code, size_t size);
+
 /* IT makes the next one to four T32 instructions conditional. The last begins at most this far after it. */
 enum { T32_IT_REACH = 14 };
 

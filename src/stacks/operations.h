@@ -37,6 +37,7 @@ enum {
     TARGET_IS_ENTRY = 1,
     TARGET_FOLLOWS_CALL = 2, /* this is worked out only for indirect jumps */
     TARGET_IS_LOCAL = 4,     /* a call into the middle of the calling function, as in a retpoline */
+    SITE_LOADS_STACK = 8,    /* its function loads the stack pointer; only for jumps with no other flag */
 };
 
 struct stack_op {

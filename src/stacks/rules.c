@@ -74,13 +74,18 @@ static struct outcome pushed_on(const struct subject *subject, uint32_t stack, s
                             .begins_call = goes_to_entry(subject)};
 }
 
-static void replace_top(struct subject *subject, enum fit fit, uint32_t stack, uint32_t more_flags)
+/* The outcome in which the function at the target takes the place of a stack's top frame. */
+static struct outcome with_top_replaced(const struct subject *subject, uint32_t stack, uint32_t more_flags)
 {
     struct pooled_frame top = top_of(subject, stack);
-    struct outcome outcome =
-        pushed_on(subject, top.below,
-                  (struct frame){top.frame.returns_to, subject->ruling->op->function, top.frame.function, 0,
-                                 (top.frame.flags & ~FRAME_IS_LOCAL) | more_flags});
+    return pushed_on(subject, top.below,
+                     (struct frame){top.frame.returns_to, subject->ruling->op->function, top.frame.function,
+                                    0, (top.frame.flags & ~FRAME_IS_LOCAL) | more_flags});
+}
+
+static void replace_top(struct subject *subject, enum fit fit, uint32_t stack, uint32_t more_flags)
+{
+    struct outcome outcome = with_top_replaced(subject, stack, more_flags);
     outcome.is_tail = !more_flags;
     offer(subject, fit, outcome);
 }
@@ -168,11 +173,29 @@ static bool fits_clue(struct ruling *ruling, enum clue clue, const struct frame 
            (clue == CLUE_WAS_ARMED);
 }
 
+/* A function that switches stacks may end in a tail call, and still be the one in which its task goes on. It
+ * then has no frame of its own. glibc's swapcontext is like that on AArch64. */
+static void search_tail_caller(struct subject *subject, enum fit fit, struct stack_state searched,
+                               bool is_suspended)
+{
+    if (top_of(subject, searched.stack).frame.former != subject->ruling->op->function)
+        return;
+    if (!is_suspended) {
+        replace_top(subject, fit, searched.stack, 0);
+        return;
+    }
+    uint32_t landed = with_top_replaced(subject, searched.stack, 0).state.stack;
+    offer(subject, fit,
+          (struct outcome){{landed, searched.task}, .resumed = searched.stack, .is_switch = true});
+}
+
 /* Offers each frame of a stack in which the transfer may land. */
 static void search_stack(struct subject *subject, enum fit fit, enum clue clue, struct stack_state searched,
                          bool is_suspended)
 {
     uint64_t calls_from = 0;
+    if (clue == CLUE_IS_SAME_FUNCTION && (subject->ruling->op->flags & SITE_LOADS_STACK))
+        search_tail_caller(subject, fit, searched, is_suspended);
     for (uint32_t stack = searched.stack; stack;) {
         struct pooled_frame top = top_of(subject, stack);
         bool fits = fits_clue(subject->ruling, clue, &top.frame, calls_from);
@@ -386,7 +409,7 @@ static void jump_indirectly(struct subject *subject)
     const struct stack_op *op = subject->ruling->op;
     uint32_t stack = subject->state.stack;
     struct pooled_frame top = top_of(subject, stack);
-    bool goes_back = op->function == top.frame.former;
+    bool goes_back = op->function == top.frame.former && !(op->flags & SITE_LOADS_STACK);
     if ((top.frame.flags & FRAME_IS_INJECTED) && top.frame.returns_to == op->address)
         pop_to(subject, FIT_EXACT, top.below); /* on Arm, since it must restore the link register too */
     else if (subject->is_nonlocal || ((op->flags & TARGET_FOLLOWS_CALL) && !goes_back))

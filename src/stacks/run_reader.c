@@ -104,6 +104,23 @@ static bool follows_call(const struct reading *reading, uint64_t address)
     return false;
 }
 
+/* Looks at a function's instructions from its entry up to a site. */
+static bool loads_stack_before(const struct reading *reading, uint32_t function_number, uint64_t site)
+{
+    enum { LONGEST_FUNCTION = 1024 }; /* of those that switch stacks, in bytes */
+    const struct function *function = functions_get(reading->functions, function_number);
+    const struct binary *binary = function->image ? function->image->binary : NULL;
+    if (!binary || site - function->entry > LONGEST_FUNCTION)
+        return false;
+    struct insn insn;
+    for (uint64_t at = code_key_offset(function->entry);
+         at < code_key_offset(site) && binary_decode_at(binary, at, reading->isa, at, &insn) == INSN_OK;
+         at += insn.size)
+        if (insn_loads_stack_pointer(reading->isa, binary->bytes + at, insn.size))
+            return true;
+    return false;
+}
+
 static void add_call(struct reading *reading, enum stack_op_kind kind, struct stack_op op, uint32_t caller,
                      uint64_t returns_to)
 {
@@ -139,6 +156,8 @@ static void add_indirect_jump(struct reading *reading, struct stack_op op, uint6
     }
     if (!op.flags && follows_call(reading, op.address))
         op.flags = TARGET_FOLLOWS_CALL;
+    if (!op.flags && loads_stack_before(reading, from, key))
+        op.flags = SITE_LOADS_STACK;
     add_at_site(reading, OP_INDIRECT_JUMP, op, key);
 }
 

@@ -49,9 +49,10 @@ def event_of(pmu, *terms):
 
 @functools.lru_cache(maxsize=None)
 def build(folder, architecture, source, *flags):
-    """Compiles a C file, once for each set of arguments, and returns the program's path."""
+    """Compiles a C file, once for each set of arguments, and returns the program's path. Newer versions of GCC would
+    unroll small loops, whose turns the tests count."""
     program = Path(tempfile.mkdtemp(dir=folder)) / Path(source).stem
-    run(*COMPILERS[architecture], "-O2", "-g", "-Wall", "-Werror", "-o", program, source, *flags)
+    run(*COMPILERS[architecture], "-O2", "-fno-unroll-loops", "-g", "-Wall", "-Werror", "-o", program, source, *flags)
     return program
 
 

@@ -44,7 +44,7 @@ class Case(TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.program = build(cls.folder, "x86_64", PROGRAMS / "requests.c", "-static", "-fno-unroll-loops")
+        cls.program = build(cls.folder, "x86_64", PROGRAMS / "requests.c", "-static")
         cls.recording = record(cls.folder, cls.program)
         cls.path = cls.recording.capture
         cls.server = record(cls.folder, build(cls.folder, "x86_64", ROOT / "examples/server.c", "-static"), "2100").capture

@@ -60,6 +60,19 @@ class Rules(TestCase):
                       Thunk: call t; pause; t: ret
                       F: ret""", "sync:Main tip:F T end:m", "Main 1", "Main;Thunk 1", "Main;Thunk;Thunk 1", "Main;F 1")
 
+    def test_a_switch_may_go_on_in_a_function_that_ended_in_a_tail_call(self):
+        code = """Main: call Swap; m: call Swap; n: nop; e: hlt
+                  Task: call Swap; t: call Swap
+                  Swap: jmp Load; s: ret
+                  Load: mov rsp, [rdi]; jmp rax"""
+        self.check(code, "sync:Main tip:Task tip:s tip:m tip:s tip:t tip:s tip:n end:e",
+                   "Main 3", "Main;Swap 4", "Main;Load 4", "Task 2", "Task;Swap 3", "Task;Load 4")
+
+    def test_a_cold_part_may_jump_back_through_a_table(self):
+        self.check("""Main: call Hot; m: hlt
+                      Hot: jmp Cold; h: ret
+                      Cold: jmp rax""", "sync:Main tip:h T end:m", "Main 1", "Main;Hot 2", "Main;Cold 1")
+
     def test_a_call_that_reads_its_own_address_is_none(self):
         self.check("""Main: call F; m: hlt
                       F: call f; f: pop rax; ret""", "sync:Main T end:m", "Main 1", "Main;F 3")

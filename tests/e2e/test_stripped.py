@@ -65,6 +65,6 @@ class Go(TestCase):
         for count, place in zip(runs.values(), said.stdout.splitlines()[1::2], strict=True):
             theirs[place] += count
         for row in self.rows(self.stripped, "--by", "line"):
-            ours[f"{row['file']}:{row['line']}"] += row["self_instructions"]
+            ours[f"{row['file'] or '?'}:{row['line'] or 0}"] += row["self_instructions"]
         self.assertGreater(len(theirs), 1000)
         self.assertEqual((ours - theirs, theirs - ours), ({}, {}))

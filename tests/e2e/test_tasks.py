@@ -85,6 +85,7 @@ class Tasks(TestCase):
 
         self.assertLess(peak_kilobytes("--total") - peak_kilobytes(), 1000 * 8)
 
+    @has_fast_timer
     def test_heavy_preemption_is_followed_within_bounds(self):
         def cap_time():
             resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
