@@ -1,8 +1,10 @@
 """How trace is laid out in a perf.data: snapshot mode, lost data, and CoreSight's headers, trace IDs and formats."""
+import itertools
+
 from harness import TestCase, stats, unspool
 from packet_words import Ptm
-from perf_data import (ARCH, HW_ID, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode, etm_unit,
-                       etm_visit, frames, names, pt_visit, saved, words)
+from perf_data import (ARCH, HW_ID, ITRACE_START, LOST, OVERWRITE, RAW, SAME_CONTEXT, TRUNCATED, Code, PerfData, decode,
+                       etm_unit, etm_visit, frames, names, padded, pt_visit, saved, words)
 
 RING_SIZE = 512
 CONTEXT_IDS, TIMESTAMPS = 1 << 6, 1 << 11
@@ -60,6 +62,20 @@ class PtSnapshots(TestCase):
         self.assertEqual(decode(data.write(self.folder))[0], self.code.names * 16)
 
 
+class PtLosses(TestCase):
+    def test_each_flag_of_loss_is_a_gap_wherever_it_comes(self):
+        code = Code(self.folder, "alpha")
+        visit = padded(pt_visit(code.start))
+        for flag, cpu in itertools.product((TRUNCATED, PARTIAL, COLLISION), (-1, 300)):
+            for lossy in range(3):
+                data = PerfData()
+                data.map(7, code)
+                for index in range(3):
+                    data.trace(b"" if index == lossy else visit, 7, cpu, flag if index == lossy else 0)
+                found = stats(data.write(self.folder))
+                self.assertEqual((found["instructions"], found["gaps"]), (8, 1))
+
+
 class CoreSight(TestCase):
     @classmethod
     def setUpClass(cls):
@@ -115,6 +131,35 @@ class CoreSight(TestCase):
                 data.trace(last, cpu=0, flags=RAW | flag)
                 data.trace(self.visit(3), cpu=0, flags=RAW)
                 self.assertEqual(stats(data.write(self.folder))["gaps"], 1)
+
+    def test_a_loss_is_a_gap_even_if_none_of_the_ring_s_own_trace_is_left(self):
+        others, nothing = frames((0x12, self.visit(2))), frames((0, bytes(14)))
+        for flag in TRUNCATED, PARTIAL, COLLISION:
+            for left, cpu, stream in (others, 0, "cpu0"), (nothing, 0, "cpu0"), (nothing, -1, "tid7"):
+                data = self.make([etm_unit(cpu, config=CONTEXT_IDS) for cpu in (0, 1)])
+                for time, (trace, flags) in enumerate([(frames((0x10, self.visit(1))), 0), (left, flag),
+                                                       (frames((0x10, self.visit(3))), 0)], 1):
+                    data.trace(trace, 7, cpu, flags, time)
+                found = stats(data.write(self.folder), "--stream", stream)
+                self.assertEqual((found["instructions"], found["gaps"]), (4, 1))
+
+    def test_a_loss_within_a_snapshot_is_a_gap_and_one_before_it_is_none(self):
+        data = self.make([etm_unit(0, config=CONTEXT_IDS, ete=True)], snapshot=True)
+        visit = self.visit(2).ljust(64, b"\x70")
+        for end, size, flags in (64, 0, TRUNCATED), (1064, 64, 0), (1064, 0, TRUNCATED), (1128, 64, 0):
+            data.aux_record(end, size, RAW | OVERWRITE | flags, 7, time=end + (size == 0))
+        data.buffer(2 * visit, 1000, 7, 0)
+        found = stats(data.write(self.folder))
+        self.assertEqual((found["instructions"], found["gaps"]), (4, 1))
+
+    def test_a_repeated_id_in_a_shared_sink_is_that_of_the_cpu_that_traced(self):
+        for started, expected, is_guess in ([70], "cpu70", False), ([6], "cpu6", False), ([6, 70], "cpu6", True):
+            data = self.make([etm_unit(cpu, config=CONTEXT_IDS) for cpu in range(80)])
+            for cpu in started:
+                data.add(ITRACE_START, words(7 << 32 | 7), pid=7, cpu=cpu)
+            data.trace(frames((0x12, self.visit(1)), (0x1C, self.visit(2))), cpu=1)
+            self.assertEqual(self.counts(data), {"cpu1": 1, expected: 2})
+            self.assertEqual("several CPUs have trace ID 0x1c" in decode(data.write(self.folder))[1], is_guess)
 
     def test_hardware_ids_that_are_global(self):
         data = self.make([etm_unit(cpu, 1 << 31 | 0x10 + 2 * cpu, CONTEXT_IDS) for cpu in (0, 1)], version=2)

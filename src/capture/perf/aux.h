@@ -67,6 +67,12 @@ struct hardware_id {
     uint64_t value;
 };
 
+/* Since Linux 6.12 each sink has its own trace IDs, and the value says which sink is meant. */
+static inline bool hardware_id_names_sink(uint64_t value)
+{
+    return bit_field(value, 59, 56);
+}
+
 /* Before version 6.3, Linux derived a CoreSight unit's trace ID from the number of its CPU. Only the first
  * FIXED_TRACE_IDS CPUs are sure to get one that is unique, and that the architecture does not reserve. */
 enum { FIXED_TRACE_IDS = 48 };

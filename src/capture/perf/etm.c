@@ -25,6 +25,7 @@ struct unit {
     int32_t cpu;
     uint32_t sink;
     bool has_hardware_id;
+    bool has_traced; /* as far as the records tell */
     struct source *source;
     struct stream *stream; /* of its CPU, once needed */
 };
@@ -80,14 +81,14 @@ static struct etm_part first_part_in(const struct aux_ring *ring, struct aux_rec
     return part;
 }
 
-/* Adds an empty part that marks lost trace. In snapshot mode it is normal for trace to be missing. */
+/* Adds an empty part that marks lost trace. In snapshot mode, that matters only within what was saved. */
 static void add_loss(struct loader *loader, const struct aux_ring *ring, struct aux_record record,
                      uint64_t offset)
 {
     record.offset = offset;
     record.size = 0;
     record.flags |= PERF_AUX_FLAG_TRUNCATED;
-    if (!ring->is_snapshot)
+    if (!ring->is_snapshot || first_part_in(ring, record, offset, offset + 1).record.size)
         loader->capture->lacks_memory |= !VEC_PUSH(&loader->parts, (struct etm_part){record, ring});
 }
 
@@ -268,7 +269,7 @@ static bool apply_hardware_ids(struct loader *loader, const struct perf_aux *aux
             return FAIL_CAPTURE(loader->capture, ": the trace ID of CPU %d changes while recording", id->cpu);
         unit->has_hardware_id = true;
         unit->source->trace_id = trace_id;
-        unit->sink = bit_field(id->value, 59, 56) ? (uint32_t)bit_field(id->value, 39, 8) : 0;
+        unit->sink = hardware_id_names_sink(id->value) ? (uint32_t)bit_field(id->value, 39, 8) : 0;
     }
     VEC_EACH (unit, &loader->units) {
         if (!aux->hardware_ids.count)
@@ -277,6 +278,14 @@ static bool apply_hardware_ids(struct loader *loader, const struct perf_aux *aux
             unit->source->trace_id = FRAME_NULL_ID;
     }
     return true;
+}
+
+static void find_units_that_traced(struct loader *loader, const struct perf_aux *aux)
+{
+    VEC_EACH (unit, &loader->units) {
+        uint64_t key = aux_ring_key(unit->cpu, -1);
+        unit->has_traced = map_get(&aux->owners, key) || map_get(&aux->ring_numbers, key);
+    }
 }
 
 static bool traces_threads(const struct etm_config *config)
@@ -306,31 +315,50 @@ static bool add_segment(struct loader *loader, const struct etm_part *part, stru
     return VEC_PUSH(&stream->aux_times, time) || FAIL_MEMORY(error);
 }
 
-/* Gives a part to each unit whose ID occurs in it. Older kernels derive the ID from the CPU's number, so IDs
- * repeat on large machines, and the ring's own CPU is tried first. */
+/* Older kernels derive a trace ID from the CPU's number, so IDs repeat on large machines. An ID is then taken
+ * for that of the part's own CPU, or else of a CPU that is known to have traced. Returns NULL if no unit has
+ * it. */
+static struct unit *unit_of_id(struct loader *loader, unsigned id, struct unit *own, bool is_of_thread)
+{
+    struct unit *found = NULL;
+    bool has_rival = false;
+    if (own && own->source->trace_id == id)
+        return own;
+    VEC_EACH (unit, &loader->units) {
+        if (unit->source->trace_id != id || (own && unit->sink != own->sink) ||
+            (found && found->has_traced && !unit->has_traced))
+            continue;
+        has_rival = found && found->has_traced == unit->has_traced;
+        found = has_rival ? found : unit;
+    }
+    /* A thread's trace goes to the same stream, whichever CPU it is from. */
+    if (has_rival && !is_of_thread)
+        capture_warn(loader->capture,
+                     "several CPUs have trace ID %#x, so its data may be given to the wrong one", id);
+    return found;
+}
+
+/* Gives a part to each unit whose ID occurs in it. */
 static bool distribute_frames(struct loader *loader, const struct etm_part *part, struct unit *own,
                               const struct trace_ids *ids)
 {
-    struct trace_ids claimed = {{0}};
-    for (size_t i = own ? 0 : 1; i <= loader->units.count; i++) {
-        struct unit *unit = i ? &loader->units.items[i - 1] : own;
-        unsigned id = unit->source->trace_id;
-        if (id == FRAME_NULL_ID || !ids->has[id] || (own && unit->sink != own->sink))
-            continue;
-        if (claimed.has[id] && (!own || own->source->trace_id != id))
-            capture_warn(loader->capture,
-                         "several CPUs have trace ID %#x, so its data may be given to the wrong one", id);
-        if (claimed.has[id])
-            continue;
-        claimed.has[id] = true;
-        if (!add_segment(loader, part, unit, true))
+    for (unsigned id = FIRST_TRACE_ID; id < TRACE_ID_COUNT; id++) {
+        struct unit *unit = ids->has[id] ? unit_of_id(loader, id, own, part->ring->cpu < 0) : NULL;
+        if (unit && !add_segment(loader, part, unit, true))
             return false;
-    }
-    for (unsigned id = FIRST_TRACE_ID; id <= LAST_TRACE_ID; id++)
-        if (ids->has[id] && !claimed.has[id])
+        if (ids->has[id] && !unit && id <= LAST_TRACE_ID)
             capture_warn_of_loss(loader->capture, "trace ID %#x belongs to no CPU, so its data is skipped",
                                  id);
+    }
     return true;
+}
+
+/* If the record names no CPU, any unit may be the ring's own. */
+static bool has_trace_of_owner(const struct unit *own, const struct trace_ids *ids)
+{
+    if (own)
+        return own->source->trace_id != FRAME_NULL_ID && ids->has[own->source->trace_id];
+    return memchr(ids->has + FIRST_TRACE_ID, true, LAST_TRACE_ID);
 }
 
 static bool add_part(struct loader *loader, const struct etm_part *part)
@@ -352,7 +380,14 @@ static bool add_part(struct loader *loader, const struct etm_part *part)
         capture_warn_of_loss(loader->capture,
                              "CPU %d has the reserved trace ID %#x, and its data is not found", own->cpu,
                              own->source->trace_id);
-    return distribute_frames(loader, part, own, &ids);
+    if (!distribute_frames(loader, part, own, &ids))
+        return false;
+    if (!(part->record.flags & AUX_FLAGS_OF_LOSS) || has_trace_of_owner(own, &ids))
+        return true;
+    /* The trace that was lost may be all that there was of the ring's own CPU or thread. */
+    struct etm_part loss = *part;
+    loss.record.size = 0;
+    return add_segment(loader, &loss, own ? own : loader->units.items, true);
 }
 
 static int by_time(const void *left, const void *right)
@@ -406,6 +441,7 @@ static bool add_rings(struct loader *loader, struct perf_aux *aux)
         split_ring(loader, ring);
     }
     VEC_SORT(&loader->parts, by_time);
+    find_units_that_traced(loader, aux);
     if (!add_parts(loader, aux))
         return false;
     VEC_SORT(&capture->streams, by_cpu_and_thread);

@@ -5,11 +5,6 @@
 #include "capture/perf/aux.h"
 #include "proto/pt/packet.h"
 
-#define UNSEEN_PAUSE_WARNING                                                                        \
-    "tracing was paused and went on with neither a sync point nor a timestamp, so call stacks are " \
-    "continued "                                                                                    \
-    "across that pause"
-
 struct ring_loader {
     struct capture *capture;
     struct stream *stream;
@@ -27,7 +22,7 @@ static void mark_pause(struct stream *stream)
 }
 
 /* A segment can begin only with a PSB, and a processor need not send one when tracing is turned on again. The
- * decoder then finds the pause by its time. */
+ * decoder then finds the pause by itself; see enum pause_placing. */
 static void cut_at_pause(struct ring_loader *loader, const struct auxtrace_buffer *buffer, uint64_t end)
 {
     uint8_t bytes[4 * PT_PSB_SIZE] = {0};
@@ -38,8 +33,6 @@ static void cut_at_pause(struct ring_loader *loader, const struct auxtrace_buffe
         at++;
     if (size - at >= PT_PSB_SIZE && memcmp(bytes + at, pt_psb, PT_PSB_SIZE) == 0)
         mark_pause(loader->stream);
-    else if (!loader->stream->has_clock || !loader->capture->time.is_known)
-        capture_warn(loader->capture, UNSEEN_PAUSE_WARNING);
     loader->follows_pause = false;
 }
 
@@ -64,6 +57,16 @@ static void mark_loss(struct stream *stream)
 {
     if (stream->segments.count)
         VEC_LAST(&stream->segments)->ends_in_loss = true;
+}
+
+/* A loss that comes before any trace gets an empty segment. */
+static void mark_reported_loss(struct ring_loader *loader)
+{
+    struct stream *stream = loader->stream;
+    if (!stream->segments.count)
+        loader->capture->lacks_memory |=
+            !stream_begin_segment(stream, loader->source, false, loader->capture->error);
+    mark_loss(stream);
 }
 
 /* Whether the recorder paused tracing between an AUX record and the next. */
@@ -106,12 +109,15 @@ static void add_buffer(struct ring_loader *loader, const struct auxtrace_buffer 
         uint64_t record_end = record->offset + record->size;
         if (record_end > end)
             break;
-        if (record_end < loader->offset)
+        if (record_end < loader->offset) {
+            if (record->flags & AUX_FLAGS_OF_LOSS)
+                mark_reported_loss(loader);
             continue;
+        }
         add_aux_time(loader, stream_size(stream) + (record_end - loader->offset), record);
         if (record->flags & AUX_FLAGS_OF_LOSS) {
             append(loader, buffer, record_end);
-            mark_loss(stream);
+            mark_reported_loss(loader);
         } else if (precedes_pause(loader, record)) {
             append(loader, buffer, record_end);
             loader->follows_pause = true;
@@ -145,9 +151,12 @@ static bool add_ring(struct capture *capture, const struct aux_ring *ring, struc
     time_the_rest(&loader, ring);
     if (is_sampled)
         mark_pause(loader.stream);
-    for (; loader.record < loader.records_end; loader.record++)
-        if (loader.record->size && !(loader.record->flags & PERF_AUX_FLAG_OVERWRITE))
+    for (; loader.record < loader.records_end; loader.record++) {
+        if (loader.record->flags & AUX_FLAGS_OF_LOSS)
+            mark_reported_loss(&loader);
+        else if (loader.record->size && !(loader.record->flags & PERF_AUX_FLAG_OVERWRITE))
             mark_loss(loader.stream);
+    }
     return true;
 }
 
