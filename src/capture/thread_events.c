@@ -24,10 +24,30 @@ static bool add_pause(struct thread_events *events, int32_t tid, uint64_t time)
     return VEC_PUSH(&events->pauses, (struct trace_pause){(uint64_t)MAX(tid, -1) + 1, time});
 }
 
-static bool pause_arrivals_on_paused_cpus(struct thread_events *events, bool starts_paused)
+/* The last action on each CPU is kept both for the thread that caused it, and for ANY_THREAD. */
+enum { ANY_THREAD = -1 };
+
+static bool note_action(struct map *last_actions, const struct event_sample *sample, int32_t tid)
+{
+    uint64_t *action = map_at_key(last_actions, KEY_OF(NULL, (uint32_t)sample->cpu, (uint32_t)tid));
+    if (action)
+        *action = sample->action;
+    return action;
+}
+
+static bool is_paused(const struct map *last_actions, int32_t cpu, int32_t tid, bool starts_paused)
+{
+    uint64_t action = map_get_key(last_actions, KEY_OF(NULL, (uint32_t)cpu, (uint32_t)tid));
+    return action ? action == SAMPLE_PAUSES : starts_paused;
+}
+
+/* At a switch between two threads that inherited their events, the kernel may hand those over as they are. So
+ * the state of the CPU counts even where each thread has its own. */
+static bool pause_arrivals_on_paused_cpus(struct thread_events *events, enum pause_scope scope,
+                                          bool starts_paused)
 {
     AUTO_FREE context_switches switches = {0};
-    AUTO(map_free) struct map last_actions = {0}; /* by CPU */
+    AUTO(map_free) struct map last_actions = {0};
     size_t passed = 0;
     if (!thread_events_sort_switches(events, &switches))
         return false;
@@ -35,20 +55,20 @@ static bool pause_arrivals_on_paused_cpus(struct thread_events *events, bool sta
     VEC_EACH (each, &switches) {
         for (; passed < events->samples.count && events->samples.items[passed].time < each->time; passed++) {
             const struct event_sample *sample = &events->samples.items[passed];
-            uint64_t *action = map_at(&last_actions, (uint32_t)sample->cpu);
-            if (!action)
+            if (sample->action && !(note_action(&last_actions, sample, ANY_THREAD) &&
+                                    note_action(&last_actions, sample, sample->tid)))
                 return false;
-            *action = sample->action ? sample->action : *action;
         }
-        uint64_t action = map_get(&last_actions, (uint32_t)each->cpu);
-        if (!each->is_out && (action ? action == SAMPLE_PAUSES : starts_paused) &&
-            !add_pause(events, each->tid, each->time))
+        bool is_missed =
+            is_paused(&last_actions, each->cpu, ANY_THREAD, starts_paused) ||
+            (scope == PAUSES_THREAD_ON_CPU && is_paused(&last_actions, each->cpu, each->tid, starts_paused));
+        if (!each->is_out && is_missed && !add_pause(events, each->tid, each->time))
             return false;
     }
     return true;
 }
 
-bool thread_events_finish(struct thread_events *events, bool pauses_cpus, bool starts_paused)
+bool thread_events_finish(struct thread_events *events, enum pause_scope scope, bool starts_paused)
 {
     bool has_pauses = starts_paused;
     VEC_EACH (sample, &events->samples) {
@@ -56,7 +76,7 @@ bool thread_events_finish(struct thread_events *events, bool pauses_cpus, bool s
         if (sample->action == SAMPLE_PAUSES && !add_pause(events, sample->tid, sample->time))
             return false;
     }
-    if (pauses_cpus && has_pauses && !pause_arrivals_on_paused_cpus(events, starts_paused))
+    if (scope != PAUSES_THREAD && has_pauses && !pause_arrivals_on_paused_cpus(events, scope, starts_paused))
         return false;
     VEC_SORT(&events->pauses, by_two_leading_keys);
     return true;

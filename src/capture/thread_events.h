@@ -29,16 +29,27 @@ struct trace_pause {
     uint64_t time;
 };
 
+/* How a decoder can tell where in the trace the pauses are. */
+enum pause_placing {
+    PAUSES_BY_TIME,       /* this is also the value if there are none */
+    PAUSES_BY_AUX_RECORD, /* the trace has no clock, but each pause lies between two AUX records */
+    PAUSES_UNPLACED,      /* it cannot, so a new window begins wherever tracing starts again */
+};
+
 struct thread_events {
     context_switches switches;
     VEC(struct event_sample) samples;
     VEC(const char *) event_names;
     VEC(struct trace_pause) pauses; /* sorted, once it is finished */
+    enum pause_placing pause_placing;
 };
 
-/* Adds the pauses that samples made, and sorts all. Where each CPU has its own ring buffer, it is paused by
- * itself, and then misses any thread that comes to it. False if memory ran out. */
-bool thread_events_finish(struct thread_events *events, bool pauses_cpus, bool starts_paused);
+/* The kernel keeps the paused state with each of the trace's perf events. There is one for each of these. */
+enum pause_scope { PAUSES_THREAD, PAUSES_CPU, PAUSES_THREAD_ON_CPU };
+
+/* Adds the pauses that samples made, and sorts all. A thread that comes to a CPU on which its trace is paused
+ * gets a pause too. False if memory ran out. */
+bool thread_events_finish(struct thread_events *events, enum pause_scope scope, bool starts_paused);
 void thread_events_free(struct thread_events *events);
 
 /* Fills an empty list with the switches in order of time. False if memory ran out. */

@@ -50,12 +50,20 @@ struct running_thread context_find_thread(const struct flow_context *context, co
     return thread;
 }
 
+uint64_t context_window_of_restart(const struct flow_context *context, const struct stream *stream,
+                                   uint64_t position, bool is_restarting)
+{
+    return context->window && !is_restarting ? context->window : 1 + stream_file_offset(stream, position);
+}
+
 bool context_passes_pause(const struct flow_context *context, const struct capture *capture,
                           const struct running_thread *thread, uint64_t window)
 {
     unsigned uncompared_bits = thread->tid == context->thread.tid ? 0 : 32;
-    return context->window && (window ^ context->window) >> uncompared_bits &&
-           can_use_clock(context, capture);
+    enum pause_placing placing = capture->thread_events.pause_placing;
+    bool is_placed =
+        placing == PAUSES_BY_TIME ? can_use_clock(context, capture) : placing == PAUSES_BY_AUX_RECORD;
+    return is_placed && context->window && (window ^ context->window) >> uncompared_bits;
 }
 
 bool context_is_outdated(const struct flow_context *context, const struct capture *capture)

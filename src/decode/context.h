@@ -13,7 +13,12 @@
 struct running_thread context_find_thread(const struct flow_context *context, const struct capture *capture,
                                           const struct stream *stream, uint64_t position, uint64_t *window);
 
-/* Whether the stream's clock has just passed a pause, given the thread and the window that were found. */
+/* Numbers the window if pauses cannot be placed. It is then all that was traced since tracing last started.
+ */
+uint64_t context_window_of_restart(const struct flow_context *context, const struct stream *stream,
+                                   uint64_t position, bool is_restarting);
+
+/* Whether the stream has just passed a pause, given the thread and the window that were found. */
 bool context_passes_pause(const struct flow_context *context, const struct capture *capture,
                           const struct running_thread *thread, uint64_t window);
 

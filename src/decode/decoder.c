@@ -64,6 +64,8 @@ static void find_thread(struct decoder *decoder, uint64_t position)
     uint64_t window;
     struct running_thread thread =
         context_find_thread(context, workspace->capture, decoder->range.stream, position, &window);
+    if (decoder->request.wants_restarts && workspace->capture->thread_events.pause_placing == PAUSES_UNPLACED)
+        window = context_window_of_restart(context, decoder->range.stream, position, decoder->is_restarting);
     if (thread.space != context->thread.space && decoder_has_begun(decoder) &&
         !walker_enter_space(&decoder->walker, thread.space)) {
         context->thread.until = 0;
@@ -187,7 +189,8 @@ static const struct run *synchronise(struct decoder *decoder, const struct note 
     }
     walker_forget_calls(&decoder->walker);
     decoder->must_find_thread = true;
-    decoder->must_begin_period = note->detail != SYNC_OF_STACK_ONLY;
+    decoder->is_restarting = note->detail == SYNC_OF_STACK_ONLY;
+    decoder->must_begin_period = !decoder->is_restarting;
     return run;
 }
 
@@ -244,6 +247,7 @@ static const struct run *apply_note(struct decoder *decoder, const struct note *
     case NOTE_PLACE: return check_address(decoder, note->address);
     case NOTE_ISA: return change_isa(decoder, (enum isa)note->detail);
     case NOTE_SPACE: return change_space(decoder, note);
+    case NOTE_RESTART: decoder->must_find_thread = decoder->is_restarting = true; return NULL;
     case NOTE_POWER: report_power(decoder, *note); return NULL;
     case NOTE_TIME:
         report_time(decoder, note);
@@ -301,6 +305,8 @@ static struct graph *enter_segment(struct decoder *decoder, struct stream_point 
         .wants_messages = workspace->needs.messages,
         .wants_interruptions = workspace->needs.interruptions,
         .wants_power = workspace->needs.power && !workspace->capture->is_emulated, /* which makes it up */
+        .wants_restarts =
+            workspace->needs.threads && workspace->capture->thread_events.pause_placing != PAUSES_BY_TIME,
         .wants_cycles = workspace->options->reports_cycles,
         .checkpoint_from = SIZE_MAX,
     };
@@ -406,7 +412,7 @@ static void reset(struct decoder *decoder, const struct stream_range *range, str
     decoder->edge = NULL;
     decoder->event_count = decoder->rest_of_run = decoder->walker.collected_count =
         decoder->walker.passed_count = 0;
-    decoder->must_find_thread = decoder->must_begin_period = false;
+    decoder->must_find_thread = decoder->must_begin_period = decoder->is_restarting = false;
 }
 
 bool decoder_resume(struct decoder *decoder, const struct stream_range *range,
@@ -578,6 +584,7 @@ static void catch_up_context(struct decoder *decoder)
         begin_period(decoder, position, true);
     decoder->must_begin_period = decoder->must_find_thread = false;
     find_thread(decoder, position);
+    decoder->is_restarting = false;
     find_quiet_times(decoder);
 }
 

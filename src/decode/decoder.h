@@ -47,6 +47,7 @@ struct decoder {
     struct flow_event events[4];
     uint32_t rest_of_run; /* where the path goes on after a gap or an edge, or 0 */
     bool must_begin_period, must_find_thread;
+    bool is_restarting; /* the thread must be found because tracing starts again */
     const uint64_t
         *translated_to; /* if the graph is relative, the steps after this note are not translated yet */
 

@@ -53,6 +53,7 @@ enum note_kind {
      * which the running thread is looked up. */
     NOTE_TIME,
     NOTE_CONTEXT, /* `value` is the thread's id as the trace gives it */
+    NOTE_RESTART, /* tracing is about to start again */
     NOTE_SPACE,   /* another address space from here on (flow/space_id.h); it is a message too */
     /* The rest are messages, which do not steer decoding. */
     NOTE_EXCEPTION,   /* `detail` is an exception_family and `value` its number */
@@ -64,6 +65,7 @@ enum note_kind {
     NOTE_POWER,       /* `detail` is a power_change, and `address` the clock or 0 */
 };
 
+/* The last is Arm's Trace On, which stands for a NOTE_RESTART too. */
 enum sync_kind { SYNC_HERE, SYNC_AT_ADDRESS, SYNC_NOT_TRACING, SYNC_OF_STACK_ONLY };
 enum exception_family {
     EXCEPTION_X86, /* with no number */

@@ -2,13 +2,14 @@
 import fxt
 from emulation import symbols
 from harness import TestCase, stats, unspool
-from invariance import assert_decodes_alike
+from invariance import WAYS, assert_decodes_alike
 from packet_words import Etm4, Pt
-from perf_data import RAW, SAMPLE_TYPE, PerfData, Sampled, assemble, decode, etm_unit, function, padded, words
+from perf_data import (ATTR, RAW, SAMPLE, SAMPLE_TYPE, USER, PerfData, Sampled, assemble, decode, etm_unit, function,
+                       padded, record, words)
 
 COLLISION, PAUSE = 8, 1 << 32
 SAMPLE_CALLCHAIN, SAMPLE_AUX = 1 << 5, 1 << 20
-PAUSES, PER_CPU = 2, 9
+PAUSES, RESUMES, PER_CPU = 2, 4, 9
 
 
 class Calls(TestCase):
@@ -80,12 +81,49 @@ class Calls(TestCase):
         data.trace(self.pt(self.FIRST + self.SECOND), tid=7)
         self.assert_one_pause(data.write(self.folder))
 
-    def test_a_pause_that_cannot_be_placed_loses_no_trace_and_is_named(self):
-        self.assertIn("continued across that pause", decode(self.paused_pt(self.SECOND, tsc=False))[1])
+    def test_a_pause_with_no_sync_point_and_no_time_is_found_between_the_aux_records(self):
+        self.assert_one_pause(self.paused_pt(self.SECOND, tsc=False))
+
+    def test_without_time_a_stack_goes_on_where_there_was_no_pause(self):
+        data = self.begin(PerfData(tsc=False))
+        data.trace(self.pt("psb mode64 psbend pge:_start end:early"), tid=7, time=1000)
+        data.trace(self.pt("pge:early end:in_early"), tid=7, time=2000)
+        data.aux_record(0, 0, PAUSE, 7, time=2000)
+        data.trace(self.pt("pge:late end:in_late"), tid=7)
+        self.assertEqual(sorted(self.stacks(data.write(self.folder))), ["_start 1", "_start;early 1", "late 1"])
+
+    def assert_cut_wherever_tracing_stopped(self, capture):
+        self.assert_not_joined(capture)
+        self.assertEqual(assert_decodes_alike(capture)[0]["gaps"], 0)
+        self.assertIn("call stacks end wherever it stopped", decode(capture)[1])
+
+    def test_a_pause_that_cannot_be_placed_may_be_wherever_pt_stopped(self):
         data = self.begin(Sampled(aux_action=PAUSES, tsc=False))
         data.sample(self.at["in_early"], 1500)
-        data.trace(self.pt(self.FIRST + self.SECOND), tid=7)
-        self.assertIn("continued across those pauses", decode(data.write(self.folder))[1])
+        data.trace(self.pt("psb mode64 psbend pge:_start end:in_early pge:late end:in_late"), tid=7)
+        self.assert_cut_wherever_tracing_stopped(data.write(self.folder))
+
+    def test_so_may_the_pause_for_a_snapshot(self):
+        data = self.begin(PerfData(tsc=False, snapshot=True))
+        data.trace(padded(self.pt("psb mode64 psbend pge:_start end:in_early")), tid=7, time=2000)
+        data.aux_record(0, 0, PAUSE, 7, time=2000)
+        data.trace(self.pt("pge:late end:in_late"), tid=7)
+        self.assert_cut_wherever_tracing_stopped(data.write(self.folder))
+
+    def test_a_pause_that_cannot_be_placed_may_be_at_any_trace_on(self):
+        data = self.begin(Sampled(aux_action=PAUSES, units=[etm_unit(0, ete=True)]), "aarch64")
+        data.sample(self.at["in_early"], 1500)
+        script = "sync:_start E exception:14:in_early async_ info on el0 to:late exception:14:in_late"
+        data.trace(Etm4(self.at).encode(script.split()), 7, -1, RAW)
+        self.assert_cut_wherever_tracing_stopped(data.write(self.folder))
+
+    def test_a_sync_point_ends_no_stack_where_pauses_cannot_be_placed(self):
+        data = self.begin(Sampled(aux_action=PAUSES, tsc=False))
+        data.sample(self.at["in_early"], 1500)
+        data.trace(self.pt("psb mode64 psbend pge:_start psb mode64 fup:early psbend end:in_early"), tid=7)
+        capture = data.write(self.folder)
+        for way in [[], *WAYS]:
+            self.assertEqual(sorted(self.stacks(capture, *way)), ["_start 1", "_start;early 1"])
 
     def with_another_thread(self, data):
         """Thread 7 leaves CPU 0 to thread 8 at 1500, and is on CPU 1 from 8000. Returns the trace of both CPUs."""
@@ -116,6 +154,19 @@ class Calls(TestCase):
         data.trace(second, 7, 1)
         self.assert_not_joined(data.write(self.folder))
 
+    def test_a_thread_stays_paused_on_a_cpu_on_which_another_was_resumed(self):
+        for traces_cpus in False, True:
+            data = self.begin(Sampled(aux_action=PAUSES))
+            data.records.insert(0, record(ATTR, Sampled(aux_action=RESUMES).second + words(3)))
+            first, second = self.with_another_thread(data)
+            data.sample(0, 100, tid=7, cpu=2)
+            data.records.append(record(SAMPLE, words(3, 0, 8 << 32 | 8, 200, 2), USER))
+            data.switch(2, 7, 3000)
+            data.trace(first, -1 if traces_cpus else 8, 0, time=2000)
+            data.trace(second, -1 if traces_cpus else 7, 1)
+            stacks = self.stacks(data.write(self.folder))
+            self.assertEqual(any("_start" in stack and "late" in stack for stack in stacks), traces_cpus)
+
     def test_a_stack_does_not_go_on_in_the_sample_of_another_cpu(self):
         data = self.begin(Sampled(SAMPLE_TYPE | SAMPLE_AUX, info={PER_CPU: 1}))
         for cpu, trace in enumerate(map(padded, self.with_another_thread(data))):
@@ -141,3 +192,18 @@ class Calls(TestCase):
         capture = data.write(self.folder)
         self.assertEqual(decode(capture, "--strict")[0], ["_start+0x0", "early+0x0", "late+0x0"])
         self.assert_not_joined(capture)
+
+    def test_a_large_sample_may_hold_all_of_a_small_one_before_it(self):
+        data = self.begin(Sampled(SAMPLE_TYPE | SAMPLE_AUX))
+        before, small = padded(self.pt(self.FIRST)), padded(self.pt("psb tsc:8000 mode64 psbend " + self.SECOND))
+        for time, trace in (9500, small), (9900, before + small + padded(self.pt(f"pge:done end:{self.at['done'] + 1}"))):
+            data.sample(0, time, words(len(trace)) + trace)
+        self.assertEqual(decode(data.write(self.folder), "--strict")[0], ["late+0x0", "_start+0xa"])
+
+    def test_a_sample_with_no_sync_point_is_named(self):
+        data = self.begin(Sampled(SAMPLE_TYPE | SAMPLE_AUX))
+        for time, trace in (2000, padded(self.pt(self.FIRST))), (9500, padded(self.pt(self.SECOND))):
+            data.sample(0, time, words(len(trace)) + trace)
+        rows, said = decode(data.write(self.folder))
+        self.assertEqual(rows, ["_start+0x0", "early+0x0"])
+        self.assertIn("some samples holds no sync point", said)

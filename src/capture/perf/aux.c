@@ -182,11 +182,16 @@ static uint64_t info_word(const struct perf_aux *aux, size_t index)
     return index < aux->info.size / sizeof(uint64_t) ? load64(aux->info.bytes + index * sizeof(uint64_t)) : 0;
 }
 
-/* Returns how many bytes of a sample, from its first sync point on, the one before has too. A PSB+ holds the
- * time, so it is in both only if they overlap. */
+/* Returns how many bytes of a sample, from its first sync point on, come before the end of the last one. A
+ * PSB+ holds the time, so it is in both only if they overlap. Events may differ in the size of their samples,
+ * so the later one may also reach further back. */
 static size_t repeated_size(const struct buffer *earlier, const uint8_t *bytes, size_t size)
 {
     enum { PSB_AND_TSC_SIZE = PT_PSB_SIZE + 8 };
+    const uint8_t *whole =
+        earlier->size < PSB_AND_TSC_SIZE ? NULL : memmem(bytes, size, earlier->bytes, earlier->size);
+    if (whole)
+        return (size_t)(whole - bytes) + earlier->size;
     for (size_t at = 0; at + PSB_AND_TSC_SIZE <= earlier->size; at++) {
         size_t rest = earlier->size - at;
         if (rest <= size && load64(earlier->bytes + at) == load64(bytes) &&
@@ -199,8 +204,13 @@ static size_t repeated_size(const struct buffer *earlier, const uint8_t *bytes, 
 bool perf_aux_add_sample(struct perf_aux *aux, struct capture *capture, const struct perf_record *sample)
 {
     const uint8_t *start = memmem(sample->body.at, cursor_left(&sample->body), pt_psb, PT_PSB_SIZE);
-    if (!start || aux->kind != AUXTRACE_INTEL_PT)
+    if (aux->kind != AUXTRACE_INTEL_PT || !cursor_left(&sample->body))
         return true;
+    if (!start) {
+        capture_warn(capture, "the trace of some samples holds no sync point, and is skipped; record with "
+                              "larger samples, or psb_period=0");
+        return true;
+    }
     struct aux_ring *ring =
         ring_for(aux, capture, info_word(aux, PT_INFO_PER_CPU) ? sample->cpu : -1, sample->tid);
     if (!ring ||

@@ -123,30 +123,47 @@ static bool name_events(const struct perf_file *perf)
     return true;
 }
 
-/* Nothing in the trace marks a pause that an event made, so only the time can tell where it was. */
-static void warn_of_unplaced_pauses(struct capture *capture)
+/* Nothing in the trace marks a pause. The recorder's own lie between two AUX records, but only the time can
+ * tell where another event made one. */
+static enum pause_placing choose_pause_placing(const struct capture *capture)
 {
-    bool has_clock = capture->sideband.has_trace_clock, is_unplaced = false;
-    VEC_EACH (stream, &capture->streams)
+    bool has_clock = capture->sideband.has_trace_clock, has_aux_records = true;
+    VEC_EACH (stream, &capture->streams) {
+        if (!stream_size(*stream))
+            continue;
         has_clock &= (*stream)->has_clock;
+        has_aux_records &= (*stream)->aux_times.count > 0;
+    }
     VEC_EACH (sample, &capture->thread_events.samples)
-        is_unplaced |= sample->action == SAMPLE_PAUSES && !(has_clock && sample->time);
-    if (is_unplaced)
-        capture_warn(capture, "another event paused the trace (aux-action), and no timestamps say where, so "
-                              "call stacks may be continued across those pauses");
+        if (sample->action == SAMPLE_PAUSES && !(has_clock && sample->time))
+            return PAUSES_UNPLACED;
+    if (has_clock || !capture->thread_events.pauses.count)
+        return PAUSES_BY_TIME;
+    return has_aux_records ? PAUSES_BY_AUX_RECORD : PAUSES_UNPLACED;
+}
+
+static enum pause_scope pause_scope_of(const struct perf_aux *aux)
+{
+    if (!aux->rings.count || aux->rings.items->cpu < 0)
+        return PAUSES_THREAD;
+    return aux->traces_cpus ? PAUSES_CPU : PAUSES_THREAD_ON_CPU;
 }
 
 bool perf_samples_finish(const struct perf_file *perf, const struct perf_aux *aux)
 {
     struct thread_events *events = &perf->capture->thread_events;
     const struct perf_attr *attr = perf_aux_attr(aux, perf);
-    warn_of_unplaced_pauses(perf->capture);
+    bool starts_paused = attr && (attr->aux_action & AUX_ACTION_START_PAUSED);
     VEC_EACH (pause, &aux->pauses)
         if (!(pause->flags & AUX_FLAGS_OF_LOSS) &&
             !VEC_PUSH(&events->pauses, (struct trace_pause){0, pause->time}))
             return FAIL_MEMORY(perf->error);
-    return ((!events->samples.count || name_events(perf)) &&
-            thread_events_finish(events, aux->rings.count && aux->rings.items->cpu >= 0,
-                                 attr && (attr->aux_action & AUX_ACTION_START_PAUSED))) ||
-           FAIL_MEMORY(perf->error);
+    if ((events->samples.count && !name_events(perf)) ||
+        !thread_events_finish(events, pause_scope_of(aux), starts_paused))
+        return FAIL_MEMORY(perf->error);
+    events->pause_placing = choose_pause_placing(perf->capture);
+    if (events->pause_placing == PAUSES_UNPLACED)
+        capture_warn(perf->capture, "tracing was paused, and no timestamps say where, so call stacks end "
+                                    "wherever it stopped, even for an interrupt or a system call");
+    return true;
 }

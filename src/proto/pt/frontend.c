@@ -279,6 +279,8 @@ static void on_tip(struct parser *parser, const struct pt_packet *packet)
     if (is_async && packet->kind == PT_TIP && state->message.kind == NOTE_END)
         hold_message(parser, NOTE_EXCEPTION, EXCEPTION_X86, 0);
     release_message(parser);
+    if (packet->kind == PT_TIP_PGE && parser->request->wants_restarts)
+        steps_note(parser->steps, (struct note){.kind = NOTE_RESTART});
     if (packet->kind == PT_TIP_PGD && is_async)
         steps_add(parser->steps, parser->config->errata & PT_SKD022 ? STEP_STOP_OR_ENTER : STEP_STOP, 0);
     else if (packet->kind == PT_TIP_PGD)
@@ -463,8 +465,9 @@ static bool can_scan(const struct parser *parser)
     const struct pt_state *state = parser->state;
     uint8_t header = parser->window->bytes[parser->window->at];
     bool needs_every_packet =
-        parser->request->clock == CLOCK_FINE &&
-        (state->clock.cycles || state->clock.follows_cyc || has_unreported_time(parser));
+        parser->request->wants_restarts ||
+        (parser->request->clock == CLOCK_FINE &&
+         (state->clock.cycles || state->clock.follows_cyc || has_unreported_time(parser)));
     return header != 0 && header != 2 && parser->request->simd != SIMD_PORTABLE && !needs_every_packet &&
            !state->in_psb_plus && state->expectation == EXPECT_ANYTHING && state->message.kind == NOTE_END &&
            state->isa == state->next_isa && !state->holds_space && !state->context.block_item_size &&
