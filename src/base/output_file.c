@@ -77,6 +77,17 @@ bool output_path_is_stream(const char *path)
                     (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)));
 }
 
+bool output_paths_collide(const char *first, const char *second)
+{
+    AUTO_FREE char *a = follow_links(first), *b = follow_links(second);
+    if (!a || !b || strcmp(path_file_name(a), path_file_name(b)) != 0)
+        return false;
+    AUTO_FREE char *folder_of_a = path_beside(a, "."), *folder_of_b = path_beside(b, ".");
+    struct stat one, other;
+    return folder_of_a && folder_of_b && stat(folder_of_a, &one) == 0 && stat(folder_of_b, &other) == 0 &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
 bool output_file_open(struct output_file *file, const char *path, struct error *error)
 {
     bool is_standard = !path || strcmp(path, "-") == 0;

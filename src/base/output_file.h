@@ -20,6 +20,9 @@ struct output_file {
 /* Whether a path is "-", a device or a pipe, from whose name no other names can be made. */
 bool output_path_is_stream(const char *path);
 
+/* Whether two outputs would end up under one name, whether or not the file exists yet. */
+bool output_paths_collide(const char *first, const char *second);
+
 /* A NULL path is standard output too. */
 bool output_file_open(struct output_file *file, const char *path, struct error *error);
 

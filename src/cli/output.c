@@ -33,7 +33,7 @@ static const struct {
 
 bool output_is_named_as(const char *path, enum output_format format)
 {
-    return path && fnmatch(formats[format].pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    return path && path[0] && fnmatch(formats[format].pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 bool output_check(struct inputs *inputs, const char *path, enum output_format format, struct error *error)

@@ -325,6 +325,8 @@ static int run_with_counts(const struct record_arguments *given, struct record_o
     AUTO(live_counts_close) struct live_counts counts = {given->counts, .part_size = given->part_size};
     if (!options_parse_time("--counts-period", given->counts_period, &counts.period, error))
         return STATUS_USAGE;
+    if (given->counts_period && !counts.period)
+        return FAIL_USAGE(error, "--counts-period takes a time above 0");
     if (!output_check(NULL, given->counts, OUTPUT_COUNTS, error) ||
         !live_counts_open(&counts, given->emulate || !trace_pmu_find("", &(struct error){0}), error))
         return STATUS_OWN_FAILURE;
@@ -375,7 +377,7 @@ static const char *find_conflict(const struct record_arguments *given, const str
          "--aux-sample keeps trace only in samples, so it does not go with snapshots"},
         {given->counts && (is_snapshot || is_sampled || record->copies_kernel),
          "--counts decodes a stream of trace, so it does not go with snapshots, --aux-sample or --kcore"},
-        {given->counts && record->output && strcmp(given->counts, record->output) == 0,
+        {given->counts && record->output && output_paths_collide(given->counts, record->output),
          "--counts and -o name the same file"},
     };
     for (size_t i = 0; i < COUNT_OF(conflicts); i++)
@@ -413,8 +415,9 @@ static int run(const struct invocation *call, struct error *error)
     }
     struct short_text recorder = text_printf("unspool %s", unspool_version());
     if (given->self_test)
-        return call->operands.count ? FAIL_USAGE(error, "--self-test traces a program of its own")
-                                    : run_self_test(given, recorder.text, error);
+        return call->operands.count || given->events.count
+                   ? FAIL_USAGE(error, "--self-test has a program and events of its own")
+                   : run_self_test(given, recorder.text, error);
     if (given->emulate && hardware_option(given))
         return FAIL_USAGE(error, "%s needs trace hardware, so it does not go with --emulate",
                           hardware_option(given));

@@ -120,7 +120,7 @@ bool inputs_check_output(const struct inputs *inputs, const char *path, struct e
     bool is_update =
         kind != FILE_OTHER && kind == inputs->output_kind && !is_among(&inputs->in_folders, path);
     return !name || is_update ||
-           FAIL_AS(error, ERROR_ARGUMENT, "%s is %s, which the output would replace; give -o another name",
+           FAIL_AS(error, ERROR_ARGUMENT, "%s is %s, which the output would replace; choose another name",
                    path, name);
 }
 

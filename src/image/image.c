@@ -10,6 +10,7 @@ static void image_free(struct image *image)
     pthread_mutex_destroy(&image->lock);
     free(image->problem);
     free(image->name);
+    free(image->held_path);
     free(image);
 }
 
@@ -133,9 +134,9 @@ static void load_binary(struct image *image)
         image->problem = strdup("no file holds it; a jitdump would, or a memory dump given with --image");
         return;
     }
-    image->binary = image->is_local
-                        ? binary_open(image->name, &error)
-                        : finder_find(&image->images->finder, image->name, &image->build_id, &error);
+    const char *path = image->is_local ? image->name : image->held_path;
+    image->binary = path ? binary_open(path, &error)
+                         : finder_find(&image->images->finder, image->name, &image->build_id, &error);
     if (image->binary)
         refuse_if_changed(image, &error);
     if (image->binary && image->kind == IMAGE_MODULE)

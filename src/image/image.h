@@ -27,6 +27,7 @@ struct image {
     struct build_id build_id;       /* as the capture gives it */
     struct fingerprint fingerprint; /* likewise, in place of a build id */
     bool is_local;                  /* `name` is a path on this machine, and is not searched for */
+    char *held_path;                /* if set, the file is opened there, and is not searched for */
     bool is_unlisted;               /* `info` does not ask the user for it */
     enum image_kind kind;
     struct module_layout module;

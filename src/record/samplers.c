@@ -4,6 +4,9 @@
 #include "record/setup.h"
 
 #include <linux/hw_breakpoint.h>
+#include <stdio.h>
+
+#define TRACEPOINTS "/sys/kernel/tracing/events"
 
 /* A record's size has 16 bits. The frequency is perf's. */
 enum { LARGEST_AUX_SAMPLE = 60 << 10, DEFAULT_FREQUENCY = 4000 };
@@ -88,11 +91,18 @@ static bool find_tracepoint(const char *name, struct event_part *part)
     const char *colon = strchr(name, ':');
     uint64_t id;
     if (!colon ||
-        !system_read_number("/sys/kernel/tracing/events",
-                            text_printf("%.*s/%s/id", (int)(colon - name), name, colon + 1).text, 10, &id))
+        !system_read_number(TRACEPOINTS, text_printf("%.*s/%s/id", (int)(colon - name), name, colon + 1).text,
+                            10, &id))
         return false;
     part->attr = event_attr_of(PERF_TYPE_TRACEPOINT, id);
     return true;
+}
+
+/* Whether what follows a colon is a name, rather than some of perf's modifiers. */
+static bool looks_like_tracepoint(const char *name)
+{
+    const char *rest = strchr(name, ':');
+    return rest && !strchr(name, '/') && rest[strspn(rest, ":ukhvpPGH")];
 }
 
 static bool encode(struct samplers *samplers, struct sampler *sampler, char *plain, struct error *error)
@@ -105,6 +115,11 @@ static bool encode(struct samplers *samplers, struct sampler *sampler, char *pla
         sampler->encoding.has_modifiers = !is_breakpoint; /* a tracepoint is always in the kernel */
         return VEC_PUSH(&sampler->encoding.parts, part) || FAIL_MEMORY(error);
     }
+    if (looks_like_tracepoint(plain))
+        return FAIL(error,
+                    "the tracepoint %s is not in " TRACEPOINTS
+                    ", or that is not mounted or only root may read it",
+                    plain);
     if (!samplers->has_catalog && !event_catalog_open(&samplers->catalog, error))
         return false;
     samplers->has_catalog = true;
@@ -146,16 +161,31 @@ static bool take_event(struct samplers *samplers, char *spec, name_list *rest, s
            encode(samplers, sampler, (char *)plain.bytes, error);
 }
 
+/* Returns a copy of an event with the modifiers of its group, as in {a,b}:u. `group_end` is the brace, or
+ * NULL. */
+static char *with_group_modifiers(const char *event, size_t length, const char *group_end)
+{
+    const char *modifiers = group_end && group_end[1] == ':' ? group_end + 2 : "";
+    int count = (int)strcspn(modifiers, ",");
+    bool needs_colon = count && !memchr(event, '/', length);
+    char *copy;
+    return asprintf(&copy, "%.*s%s%.*s", (int)length, event, needs_colon ? ":" : "", count, modifiers) < 0
+               ? NULL
+               : copy;
+}
+
 bool samplers_take(struct samplers *samplers, const char *list, name_list *rest, struct error *error)
 {
+    const char *group_end = NULL;
     do {
-        list += *list == '{';
+        if (*list == '{' && !(group_end = strchr(++list, '}')))
+            return FAIL(error, "the brace after '{%s' is missing", list);
         size_t length = event_spec_length(list);
-        const char *brace = memchr(list, '}', length);
-        if (brace && brace != list + length - 1)
-            return FAIL(error, "in '%s', give the modifiers to each event, and not to the group", list);
-        if (!take_event(samplers, strndup(list, length - (brace != NULL)), rest, error))
+        bool ends_group = group_end && group_end < list + length;
+        char *spec = with_group_modifiers(list, ends_group ? (size_t)(group_end - list) : length, group_end);
+        if (!take_event(samplers, spec, rest, error))
             return false;
+        group_end = ends_group ? NULL : group_end;
         list += length;
     } while (*list++);
     return true;

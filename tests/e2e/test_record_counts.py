@@ -1,5 +1,6 @@
 """`record --counts` and `record --self-test` under emulation, and the options that do not go together."""
 import platform
+import shutil
 import subprocess
 
 from emulation import build
@@ -32,10 +33,28 @@ class Counts(TestCase):
         self.assertEqual([path.name for path in folder.iterdir()], ["live.counts"])
         unspool("report", folder / "live.counts", "--strict")
 
+    def test_a_program_is_still_counted_after_an_upgrade_has_replaced_its_file(self):
+        folder = self.folder / "upgrade"
+        folder.mkdir()
+        program = build(self.folder, "x86_64", ROOT / "tests/programs/upgraded.c")
+        shutil.copy(program, folder / "service")
+        shutil.copy("/bin/true", folder / "new")
+        unspool("record", "--emulate", "--counts", "live.counts", "--counts-period", "10ms", "--", "./service", cwd=folder)
+        unspool("report", folder / "live.counts", "--binaries", program, "--strict")
+
     def test_options_that_do_not_go_together(self):
+        (self.folder / "here").symlink_to(".")
+        (self.folder / "link").symlink_to("x")
         for options, status, words in [("--counts -", 125, "need a file"), ("--counts absent/x", 125, "absent/x"),
                                        ("--counts x -S", 2, "does not go with snapshots"),
                                        ("--counts x -o x", 2, "the same file"), ("--every 1s", 2, "go together"),
+                                       ("--counts x -o ./x", 2, "the same file"),
+                                       ("--counts here/x -o link", 2, "the same file"),
+                                       ("--counts x --counts-period 0", 2, "above 0"),
+                                       ("-e {intel_pt//,page-faults/period=9/}:u", 125, "period=9/u is no trace"),
+                                       ("-e {intel_pt//u,page-faults}:k", 125, "page-faults:k is no"),
+                                       ("-e {intel_pt//u,page-faults", 125, "brace"),
+                                       ("-e absent:tracepoint/period=1/", 125, "the tracepoint absent:tracepoint is not"),
                                        ("--counts-period 1s", 2, "needs --counts"),
                                        ("--window 1ms --every 1s", 2, "needs trace hardware"),
                                        ("-e page-faults/period=0/", 125, "above 0"),

@@ -30,8 +30,8 @@ static bool count_part(struct live_counts *counts)
         return false;
     VEC_EACH (warning, &capture->warnings)
         add_if_new(&counts->warnings, *warning);
-    capture->images.finder.shared = &counts->set.images.finder;
-    bool ok = (!capture->streams.count || count_capture(&counted, capture, &options, &counts->error)) &&
+    bool ok = (held_files_update(&counts->files, &capture->images) || FAIL_MEMORY(&counts->error)) &&
+              (!capture->streams.count || count_capture(&counted, capture, &options, &counts->error)) &&
               count_set_add_capture(&counts->set, capture, &counted, &counts->error);
     capture_close(capture);
     return ok;
@@ -150,6 +150,7 @@ void live_counts_close(struct live_counts *counts)
     part_cutter_free(&counts->cutter);
     buffer_free(&counts->part);
     buffer_free(&counts->warnings);
+    held_files_free(&counts->files);
     count_set_free(&counts->set);
 }
 

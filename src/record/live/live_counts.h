@@ -7,6 +7,7 @@
 #pragma once
 
 #include "counts/count_set.h"
+#include "record/live/held_files.h"
 #include "record/live/parts.h"
 #include "record/recording.h"
 
@@ -30,6 +31,7 @@ struct live_counts {
     struct buffer part;
     uint64_t lost_parts; /* that are not yet among the gaps */
     bool must_save, has_failed;
+    struct held_files files;
     struct count_set set;
     struct buffer warnings;
     struct error error;
