@@ -1,5 +1,7 @@
 #include "record/evlist.h"
 
+#include "capture/framed.h"
+
 #include <errno.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -18,6 +20,7 @@ struct attempt {
     enum { OPENING, MAPPING, FILTERING } step; /* the one that failed */
     int failure;                               /* its errno */
     size_t mapped_rings;                       /* before the failure */
+    unsigned waits_for_ids;                    /* how often it has waited for trace IDs to be freed */
 };
 
 /* Returns the new descriptor, or -1 with errno set. `leader` is that of its group, or -1. */
@@ -230,7 +233,7 @@ static bool scale_down(const struct evlist *evlist, struct attempt *attempt)
 static bool may_lack_trace_ids(const struct evlist *evlist, const struct attempt *attempt)
 {
     return evlist->setup.kind == TRACE_CORESIGHT && !evlist->target.per_thread && attempt->step == MAPPING &&
-           attempt->failure == ENOMEM && attempt->mapped_rings;
+           attempt->failure == ENOMEM && (attempt->mapped_rings || attempt->waits_for_ids);
 }
 
 /* Gives up the CPUs that the target may not run on. Returns false if there are none. */
@@ -252,6 +255,19 @@ static bool drop_unused_cpus(struct evlist *evlist)
                  "are traced",
                  kept);
     return kept;
+}
+
+/* Prepares a try with fewer CPUs, or returns false if there is no hope. The driver frees the IDs of the last
+ * try only some time after it was closed, so the next may have to be repeated. */
+static bool make_room_for_trace_ids(struct evlist *evlist, struct attempt *attempt)
+{
+    enum { MOST_WAITS = 10, WAIT_MICROSECONDS = 100000 };
+    bool has_fewer_cpus = attempt->waits_for_ids || drop_unused_cpus(evlist);
+    if (!has_fewer_cpus || evlist->setup.cpus.count > LAST_TRACE_ID || attempt->waits_for_ids == MOST_WAITS)
+        return false;
+    attempt->waits_for_ids++;
+    usleep(WAIT_MICROSECONDS);
+    return true;
 }
 
 static bool explain_failure(struct evlist *evlist, const struct attempt *attempt, struct error *error)
@@ -307,7 +323,8 @@ static bool open_trace(struct evlist *evlist, const struct record_options *optio
         attempt.failure = errno;
         attempt.mapped_rings = MAX(evlist->rings.count, 1) - 1;
         close_trace(evlist);
-        if (may_lack_trace_ids(evlist, &attempt) ? !drop_unused_cpus(evlist) : !scale_down(evlist, &attempt))
+        if (may_lack_trace_ids(evlist, &attempt) ? !make_room_for_trace_ids(evlist, &attempt)
+                                                 : !scale_down(evlist, &attempt))
             return explain_failure(evlist, &attempt, error);
     }
     if (attempt.without_kernel)
@@ -466,6 +483,7 @@ bool evlist_open(struct evlist *evlist, const struct record_options *options, st
                                         .event = options->event,
                                         .wanted_cpus = &evlist->target.cpus,
                                         .per_thread = options->per_thread,
+                                        .has_samplers = options->samplers && options->samplers->all.count,
                                         .is_sampled = samplers_aux_size(options->samplers),
                                         .warnings = warnings}};
     const struct record_target *target = &evlist->target;

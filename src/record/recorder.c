@@ -28,6 +28,7 @@ struct recorder {
 
     bool is_snapshot, is_tracing, has_started, has_new_mappings;
     bool has_dynamic_ids; /* the kernel has announced a CoreSight trace ID */
+    bool has_one_id_pool; /* and has not named a sink with it, so all CPUs share the IDs */
     uint64_t flush_period, next_flush_time;
     uint64_t window, every;
     uint64_t next_window, next_edge; /* when the next window opens, and when one next opens or closes */
@@ -220,6 +221,7 @@ static void note_record(struct recorder *recorder, struct ring_buffer *ring, uin
         recorder->has_new_mappings = true;
     } else if (type == RECORD_HW_ID) {
         recorder->has_dynamic_ids = true;
+        recorder->has_one_id_pool = !hardware_id_names_sink(cursor_u64(&body));
     } else if (type == PERF_RECORD_SAMPLE) {
         cursor_take(&body, 48); /* the id, the address, the thread, the time, the CPU and the period */
         recorder->result.trace_size += cursor_u64(&body);
@@ -242,6 +244,17 @@ static void clear_needless_cpu(const struct recorder *recorder, uint8_t *aux_rec
     if (recorder->evlist.setup.kind == TRACE_CORESIGHT && recorder->evlist.target.per_thread &&
         !recorder->has_dynamic_ids && !(load64(aux_record + FLAGS_AT) & AUX_FLAG_RAW_FORMAT))
         memcpy(aux_record + size - CPU_FROM_END, &(int32_t){-1}, sizeof(int32_t));
+}
+
+/* The kernel reports lost records in the name of whichever event writes next, which may be the trigger's. */
+static void repeat_loss_of_records(struct recorder *recorder, const struct ring_buffer *ring,
+                                   struct cursor body)
+{
+    cursor_u64(&body); /* the event's id */
+    const uint64_t words[] = {recorder->evlist.tracking.ids.items[0], cursor_u64(&body)};
+    struct perf_origin origin = {ring->tid, ring->tid, ring->cpu, ring->aux_time, EVENT_TRACKING};
+    buffer_add(perf_writer_begin_record(recorder->writer, PERF_RECORD_LOST, 0), words, sizeof words);
+    perf_writer_end_record(recorder->writer, &origin);
 }
 
 /* Copies a ring buffer's records to the file, except those of the trigger, whose event the file does not
@@ -267,6 +280,8 @@ static void drain_records(struct recorder *recorder, struct ring_buffer *ring)
             clear_needless_cpu(recorder, start, size);
         if (!is_of_trigger)
             perf_writer_add_raw(recorder->writer, start, size);
+        else if (type == PERF_RECORD_LOST)
+            repeat_loss_of_records(recorder, ring, body);
     }
 }
 
@@ -533,6 +548,18 @@ static void warn_of_reserved_ids(struct recorder *recorder)
                      buffer_text(&cpus));
 }
 
+/* A thread's ring buffer wants an ID for every CPU. The driver passes over those that get none, in silence.
+ */
+static void warn_of_exhausted_ids(struct recorder *recorder)
+{
+    const cpu_list *cpus = &recorder->evlist.setup.cpus;
+    if (recorder->has_one_id_pool && recorder->evlist.target.per_thread && cpus->count > LAST_TRACE_ID)
+        warnings_add(&recorder->result.warnings,
+                     "this kernel has only %d trace IDs, so what ran on CPU %d and above is not traced; keep "
+                     "the program off them with taskset, or use Linux 6.12 or later",
+                     LAST_TRACE_ID, cpus->items[LAST_TRACE_ID]);
+}
+
 static void add_closing_warnings(struct recorder *recorder)
 {
     struct buffer *warnings = &recorder->result.warnings;
@@ -550,6 +577,7 @@ static void add_closing_warnings(struct recorder *recorder)
                      "trace was lost %s time%s; use a larger ring (-m ,64M), a filter or a faster disk",
                      number_grouped(losses).text, plural(losses));
     warn_of_reserved_ids(recorder);
+    warn_of_exhausted_ids(recorder);
     if (recorder->trigger.unwatched_sites)
         warnings_add(warnings,
                      "calls of %s from %s place%s were not timed, as there are too few hardware breakpoints",

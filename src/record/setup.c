@@ -346,15 +346,16 @@ static uint64_t usual_timestamp(const struct pmu *pmu)
     return highest > 1 ? MIN(EVERY_1024_CYCLES, highest - 1) : 1;
 }
 
-/* Many threads share one CPU's trace, so by default it says which thread runs, and when. */
+/* Many threads share one CPU's trace, so by default it says which thread runs, and when. A thread's own trace
+ * needs the time only if samples are to be placed in it. */
 static void set_etm_defaults(struct trace_setup *setup)
 {
     const struct pmu *pmu = &setup->pmu;
     bool is_at_el2 = pmu_mask(pmu, "contextid") == pmu_mask(pmu, "contextid2");
     bool names_context = names_term(setup, "contextid1") || names_term(setup, "contextid2");
-    if (all_units_have(setup, TIMESTAMPS))
+    if ((!setup->per_thread || setup->has_samplers) && all_units_have(setup, TIMESTAMPS))
         pmu_set(pmu, "timestamp", usual_timestamp(pmu), &setup->attr);
-    if (etm_is_v4_or_later(&setup->units.items[0].config) && !names_context &&
+    if (!setup->per_thread && etm_is_v4_or_later(&setup->units.items[0].config) && !names_context &&
         all_units_have(setup, is_at_el2 ? CONTEXT_EL2 : CONTEXT_EL1))
         pmu_set(pmu, "contextid", 1, &setup->attr);
 }
@@ -432,8 +433,7 @@ static bool setup_coresight(struct trace_setup *setup, struct error *error)
         return FAIL(error, "only Intel PT can put its trace into samples; use --window or --trigger");
     if (!read_units(setup, error))
         return false;
-    if (!setup->per_thread)
-        set_etm_defaults(setup);
+    set_etm_defaults(setup);
     if (!apply_terms(setup, error) || !check_etm_terms(setup, error) || !choose_sink(setup, error))
         return false;
     VEC_EACH (term, &setup->spec.terms)

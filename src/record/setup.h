@@ -21,13 +21,14 @@ enum { CODE_BREAKPOINT_LENGTH = 4 };
 
 enum trace_kind { TRACE_PT, TRACE_CORESIGHT };
 
-/* The caller sets the first six fields, and zeroes the rest. */
+/* The caller sets the fields up to `warnings`, and zeroes the rest. */
 struct trace_setup {
     const char *root;            /* see pmu/system.h */
     const char *event;           /* NULL for the defaults, in user mode */
     const cpu_list *wanted_cpus; /* where the trace is wanted */
-    bool per_thread, is_sampled; /* the latter with --aux-sample */
-    struct buffer *warnings;     /* gets what the user should know about the result */
+    bool per_thread;
+    bool has_samplers, is_sampled; /* other events are sampled, and their samples carry the trace */
+    struct buffer *warnings;       /* gets what the user should know about the result */
 
     enum trace_kind kind;
     const char *protocol;

@@ -10,6 +10,7 @@
 static struct error error;
 static struct buffer warnings;
 static struct trace_setup setup;
+static bool has_samplers;
 
 static bool set_up(const struct machine *machine, const char *event, bool per_thread)
 {
@@ -21,6 +22,7 @@ static bool set_up(const struct machine *machine, const char *event, bool per_th
                                  .event = event,
                                  .wanted_cpus = &cpus,
                                  .per_thread = per_thread,
+                                 .has_samplers = has_samplers,
                                  .warnings = &warnings};
     return trace_setup_make(&setup, &error);
 }
@@ -251,6 +253,10 @@ TEST(ete_at_el2_with_a_trbe)
     assert_int_equal(unit_register(0, TRCCONFIGR), 0x8880);
     assert_int_equal(config_of(&machine, "cs_etm/timestamp/", true), 0xb0);
     assert_int_equal(config_of(&machine, "cs_etm/timestamp=1/", true), 0x10);
+    assert_int_equal(config_of(&machine, NULL, true), 0);
+    has_samplers = true;
+    assert_int_equal(config_of(&machine, NULL, true), 0xb0);
+    has_samplers = false;
 }
 
 TEST(each_term_of_ptm_and_etmv3_has_its_bits)

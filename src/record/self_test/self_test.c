@@ -11,24 +11,24 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
-/* The first must work. Hardware may lack the terms of the others. */
+/* A trial is optional if hardware may lack its terms. */
 static const struct trial {
     const char *name, *event;
-    bool per_thread, is_snapshot;
+    bool per_thread, is_snapshot, is_optional;
 } trials[] = {
 #ifdef __x86_64__
     {"default", .event = "intel_pt//u"},
     {"per-thread", "intel_pt//u", .per_thread = true},
     {"snapshot", "intel_pt//u", .per_thread = true, .is_snapshot = true},
     {"noretcomp", .event = "intel_pt/noretcomp,psb_period=0/u"},
-    {"cyc", .event = "intel_pt/cyc/u"},
+    {"cyc", .event = "intel_pt/cyc/u", .is_optional = true},
 #else
     {"default", .event = "cs_etm//u"},
     {"per-thread", "cs_etm//u", .per_thread = true},
     {"snapshot", "cs_etm//u", .per_thread = true, .is_snapshot = true},
-    {"retstack", .event = "cs_etm/retstack/u"},
-    {"cycacc", .event = "cs_etm/cycacc/u"},
-    {"broadcast", .event = "cs_etm/branch_broadcast/u"},
+    {"retstack", .event = "cs_etm/retstack/u", .is_optional = true},
+    {"cycacc", .event = "cs_etm/cycacc/u", .is_optional = true},
+    {"broadcast", .event = "cs_etm/branch_broadcast/u", .is_optional = true},
 #endif
 };
 
@@ -113,7 +113,7 @@ static bool run_trial(struct self_test *test, const struct trial *trial, const c
     struct record_result result = {0};
     struct error error;
     bool is_recorded = test->record(test->context, &options, &result, &error);
-    bool is_optional = !is_recorded && trial != trials && error.code == ERROR_INPUT;
+    bool is_optional = !is_recorded && trial->is_optional && error.code == ERROR_INPUT;
     buffer_printf(&test->report, "%-17s", text_printf("%s:", trial->name).text);
     if (!is_recorded)
         buffer_printf(&test->report, "%s: %s\n", is_optional ? "not tried" : "FAILED", error.message);

@@ -23,8 +23,9 @@ void timed_calls_configure(struct perf_event_attr *attr)
 
 void timed_calls_add_sample(struct timed_calls *calls, struct cursor in, bool is_entry)
 {
-    struct call_sample sample = {0};
-    cursor_take(&in, 16); /* the event's id and the address */
+    struct call_sample sample = {.is_entry = is_entry};
+    cursor_u64(&in); /* the event's id */
+    uint64_t address = cursor_u64(&in);
     sample.pid = (int32_t)cursor_u32(&in);
     sample.tid = (int32_t)cursor_u32(&in);
     sample.time = cursor_u64(&in);
@@ -38,8 +39,8 @@ void timed_calls_add_sample(struct timed_calls *calls, struct cursor in, bool is
         sample.stack = STACK_REGISTER < LINK_REGISTER ? first : second;
         link = (STACK_REGISTER < LINK_REGISTER ? second : first) & ~(uint64_t)THUMB_BIT;
     }
-    sample.return_address = is_entry ? link : 0;
-    if (!in.overrun && (link || !is_entry))
+    sample.return_address = is_entry ? link : address;
+    if (!in.overrun && sample.return_address)
         calls->failed |= !VEC_PUSH(&calls->samples, sample);
 }
 
@@ -51,12 +52,13 @@ uint64_t timed_calls_count_slow(struct timed_calls *calls, uint64_t threshold)
         timed_calls_forget(calls);
     VEC_SORT(&calls->samples, by_two_leading_keys);
     VEC_EACH (sample, &calls->samples) {
-        uint64_t *start = map_at_key(&calls->start_times, KEY_OF(NULL, (uint64_t)sample->tid, sample->stack));
+        uint64_t *start = map_at_key(
+            &calls->start_times, KEY_OF(NULL, (uint64_t)sample->tid, sample->stack, sample->return_address));
         calls->failed |= !start;
         if (!start)
             break;
-        count += !sample->return_address && *start && sample->time > *start + threshold;
-        *start = sample->return_address ? sample->time : 0;
+        count += !sample->is_entry && *start && sample->time > *start + threshold;
+        *start = sample->is_entry ? sample->time : 0;
     }
     return count;
 }

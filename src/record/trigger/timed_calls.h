@@ -1,7 +1,7 @@
 /* Times the calls of a trigger's function from the samples of hardware breakpoints (trigger.h).
  *
  * A sample at the function's entry gives the stack pointer and the return address. A second breakpoint at
- * that address gives the call's end, which is paired with its start by the thread and the stack pointer. So
+ * that address gives the call's end. The two are paired by the thread, the stack pointer and the address, so
  * recursion, tail calls and exceptions need no care. A uprobe would be simpler, but it runs copied code and
  * changes the return address, and the trace of the very call that is wanted would not decode. */
 #pragma once
@@ -15,13 +15,14 @@
 struct call_sample {
     uint64_t time;
     int32_t pid, tid;
-    uint64_t stack;          /* the stack pointer in the caller */
-    uint64_t return_address; /* 0 at a return */
+    uint64_t stack; /* the stack pointer in the caller */
+    uint64_t return_address;
+    bool is_entry;
 };
 
 struct timed_calls {
     VEC(struct call_sample) samples; /* since the last round */
-    struct map start_times;          /* by thread and stack pointer; 0 once the call has returned */
+    struct map start_times; /* by thread, stack pointer and return address; 0 once the call has returned */
     bool failed;
 };
 

@@ -172,7 +172,7 @@ bool trigger_finish_round(struct trigger *trigger, const struct evlist *evlist, 
 {
     trigger->hits += timed_calls_count_slow(&trigger->calls, trigger->spec.threshold);
     VEC_EACH (sample, &trigger->calls.samples)
-        if (sample->return_address && !watch_return(trigger, evlist, sample, error))
+        if (sample->is_entry && !watch_return(trigger, evlist, sample, error))
             return false;
     trigger->calls.samples.count = 0;
     return !trigger->calls.failed || FAIL_MEMORY(error);

@@ -9,7 +9,7 @@
 static bool take_threshold(char *text, uint64_t *threshold)
 {
     char *mark = strrchr(text, '>');
-    const char *time = mark ? mark + 1 + strspn(mark + 1, " ") : "";
+    const char *time = mark ? mark + 1 + strspn(mark + 1, "= ") : "";
     if (!mark || (!isdigit((unsigned char)time[0]) && time[0] != '.'))
         return true;
     while (mark > text && mark[-1] == ' ')
