@@ -115,10 +115,9 @@ bool output_file_drain(struct output_file *file, struct buffer *buffer, struct e
            (!buffer->failed && FAIL_ERRNO(error, "cannot write %s", file->name));
 }
 
-/* A file that was unlinked cannot be linked again, and some file systems have no links, so it is copied. */
-static bool copy_to(int descriptor, const char *path)
+bool copy_to_new_file(int descriptor, const char *path, mode_t mode)
 {
-    int copy = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int copy = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (copy < 0)
         return false;
     off_t offset = 0;
@@ -131,11 +130,13 @@ static bool copy_to(int descriptor, const char *path)
     return false;
 }
 
+/* A file that was unlinked cannot be linked again, and some file systems have no links, so it may be copied.
+ */
 static bool give_name(int descriptor, const char *path)
 {
     return linkat(AT_FDCWD, text_printf("/proc/self/fd/%d", descriptor).text, AT_FDCWD, path,
                   AT_SYMLINK_FOLLOW) == 0 ||
-           (errno != EEXIST && copy_to(descriptor, path));
+           (errno != EEXIST && copy_to_new_file(descriptor, path, 0666));
 }
 
 /* Only rename replaces a file in one step, so the file first gets a spare name. */

@@ -45,6 +45,9 @@ static inline bool output_file_drain_if_full(struct output_file *file, struct bu
  * name behind, so the caller blocks signals until the file is committed or closed. */
 bool output_file_set_aside(struct output_file *file, size_t number, struct error *error);
 
+/* Copies all of an open file. It fails, with errno set, if the path exists. */
+bool copy_to_new_file(int descriptor, const char *path, mode_t mode);
+
 sigset_t block_signals(void);
 void restore_signals(const sigset_t *before);
 

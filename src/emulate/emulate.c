@@ -491,7 +491,7 @@ static bool run(struct emulation *emulation)
         result->file_size = perf_writer_size(emulation->setup.output.writer);
         is_whole &=
             perf_writer_finish(emulation->setup.output.writer, is_whole ? emulation->error : &later_error);
-        if (!is_whole)
+        if (!is_whole && access(emulation->capture_path, F_OK) == 0)
             error_prefix(emulation->error, "recording stopped early, and what was written can be decoded");
     }
     child_wait(&emulation->child);

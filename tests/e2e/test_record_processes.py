@@ -204,6 +204,15 @@ class Limits(Case):
             self.emulate(*source, "true", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
             stats("--strict", self.capture)
 
+    def test_a_capture_that_the_program_deletes_is_put_back(self):
+        self.emulate("rm", "perf.data")
+        self.assertIn("rm", programs(self.capture))
+        self.assertEqual(self.capture.stat().st_mode & 0o777, 0o600)
+        (self.home / "out").mkdir()
+        done = self.emulate("-o", "out/perf.data", "rm", "-r", "out", status=125)
+        self.assertIn("out/perf.data was deleted during the recording, and cannot be put back", done.stderr)
+        self.assertNotIn("can be decoded", done.stderr)
+
     def test_a_recording_that_never_starts_keeps_both_earlier_ones(self):
         earlier = {"perf.data": "last", "perf.data.old": "last but one"}
         for name, text in earlier.items():

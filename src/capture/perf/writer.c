@@ -1,6 +1,7 @@
 #include "capture/perf/writer.h"
 
 #include "base/file.h"
+#include "base/output_file.h"
 #include "base/vec.h"
 
 #include <errno.h>
@@ -13,6 +14,9 @@
 #include <unistd.h>
 
 enum { FLUSH_SIZE = 1 << 16, STRING_ALIGNMENT = 64 };
+
+/* A trace reveals much of the data that a program handled, so only its owner may read it. */
+enum { CAPTURE_MODE = 0600 };
 
 struct sample_layout {
     uint64_t sample_type; /* 0 if records have no sample_id */
@@ -119,8 +123,8 @@ static bool open_output(struct perf_writer *writer, struct error *error)
     if (must_keep && rename(writer->path, writer->old_path) != 0)
         return FAIL_ERRNO(error, "cannot keep %s as %s", writer->path, writer->old_path);
     writer->has_old = must_keep;
-    /* A trace reveals much of the data that a program handled, so only its owner may read it. */
-    writer->descriptor = open(writer->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    writer->descriptor = open(
+        writer->path, (writer->is_regular ? O_RDWR : O_WRONLY) | O_CREAT | O_TRUNC | O_CLOEXEC, CAPTURE_MODE);
     return writer->descriptor >= 0 || FAIL_ERRNO(error, "cannot create %s", writer->path);
 }
 
@@ -366,6 +370,18 @@ void perf_writer_end_copy(const struct perf_writer *writer, struct buffer *out)
         memcpy(out->bytes, &header, sizeof header);
 }
 
+/* The program that is recorded may clean its folder, as `git clean` does. A path that leads to the file all
+ * the same is that of a descriptor. */
+static bool restore_if_deleted(const struct perf_writer *writer, struct error *error)
+{
+    struct stat own, named;
+    if (!writer->is_regular || fstat(writer->descriptor, &own) != 0 || own.st_nlink ||
+        (stat(writer->path, &named) == 0 && named.st_dev == own.st_dev && named.st_ino == own.st_ino))
+        return true;
+    return copy_to_new_file(writer->descriptor, writer->path, CAPTURE_MODE) ||
+           FAIL_ERRNO(error, "%s was deleted during the recording, and cannot be put back", writer->path);
+}
+
 bool perf_writer_finish(struct perf_writer *writer, struct error *error)
 {
     struct perf_file_header *header = &writer->header;
@@ -382,7 +398,7 @@ bool perf_writer_finish(struct perf_writer *writer, struct error *error)
      * removed. */
     if (writer->failure && has_all_records && ftruncate(writer->descriptor, (off_t)data_end) != 0)
         writer->failure = errno;
-    bool is_written = perf_writer_flush(writer, error);
+    bool is_written = perf_writer_flush(writer, error) && restore_if_deleted(writer, error);
     writer_free(writer);
     return is_written && is_tapped;
 }
