@@ -176,6 +176,15 @@ class Made(Timelines):
         self.assertEqual(self.stacks(capture),
                          [("leaf < right < _start", "a guess"), ("unknown", "not in the decoded trace")])
 
+    def test_the_samples_of_a_thread_that_was_never_traced_are_shown_too(self):
+        data = Sampled()
+        data.comm(8, "unseen")
+        data.sample(0x1234, 1500, tid=8)
+        capture = self.capture(data, "psb tsc:1000 mode64 psbend pge:_start end:in_leaf tsc:2000")
+        self.assertEqual([mark.arguments["certainty"] for mark in self.tracks(capture)["unseen 8, samples"].marks],
+                         ["not in the decoded trace"])
+        self.assertEqual(self.tracks(capture, "--tid", 7), {})
+
     def test_what_cannot_be_shown_is_said(self):
         capture = self.capture(Sampled(tsc=False), "psb mode64 psbend pge:_start end:in_leaf", samples=[("in_leaf", 15)])
         self.assertEqual(self.tracks(capture), {})

@@ -263,13 +263,31 @@ static void describe_stack(const struct sample_stacks *samples, uint32_t frame, 
     buffer_add_text(text, frame ? " < ..." : text->size ? "" : "unknown");
 }
 
-static void add_sample(struct writer *writer, const struct sample_stacks *samples,
-                       const struct placed_sample *placed, const struct thread_identity *thread)
+/* Finds the owner of a sample's track, whose name is kept in `name`. Returns false if it is not selected. A
+ * thread may have no calls, as when it ran only between windows. */
+static bool find_owner(const struct writer *writer, const struct event_sample *sample, struct buffer *name,
+                       struct owner *owner)
 {
-    AUTO(buffer_free) struct buffer stack = {0}, name = {0};
+    const struct thread_identity *thread = thread_with_calls(writer, sample->tid);
+    if (thread) {
+        thread_describe(thread, name);
+        *owner = (struct owner){thread->number, pid_of(thread), buffer_text(name)};
+        return true;
+    }
+    const struct running_thread running =
+        sideband_locate(&writer->stacks->capture->sideband, sample->tid, sample->cpu, sample->time);
+    buffer_add_text(name, name_of_thread(&running).text);
+    *owner = (struct owner){BIT(32) | (uint32_t)sample->tid, CPUS_PID, buffer_text(name)};
+    return selection_has_thread(writer->selection, &running) &&
+           (!writer->selection->streams.count || shows_cpu(writer, sample->cpu));
+}
+
+static void add_sample(struct writer *writer, const struct sample_stacks *samples,
+                       const struct placed_sample *placed, struct owner owner)
+{
+    AUTO(buffer_free) struct buffer stack = {0};
     const struct event_sample *sample = placed->sample;
     describe_stack(samples, placed->frame, &stack);
-    thread_describe(thread, &name);
     const char *arguments[] = {
         "stack",     buffer_text(&stack),
         "certainty", placed->is_exact ? "exact" : placed->frame ? "a guess" : "not in the decoded trace",
@@ -277,10 +295,10 @@ static void add_sample(struct writer *writer, const struct sample_stacks *sample
         "period",    number_grouped(sample->period).text};
     fxt_add_event_with_arguments(
         &writer->out,
-        event_on(writer, TRACK_SAMPLES, (struct owner){thread->number, pid_of(thread), buffer_text(&name)},
+        event_on(writer, TRACK_SAMPLES, owner,
                  writer->stacks->capture->thread_events.event_names.items[sample->event], sample->time),
         arguments, COUNT_OF(arguments) / 2 - !sample->period);
-    writer->out.failed |= stack.failed || name.failed;
+    writer->out.failed |= stack.failed;
     writer->timeline->samples++;
     writer->timeline->exact_samples += placed->is_exact;
 }
@@ -290,10 +308,12 @@ static bool write_samples(struct writer *writer, const struct sample_stacks *sam
 {
     bool needs_stack = writer->stacks->focus || writer->selection->images.count;
     VEC_EACH (placed, &samples->samples) {
-        const struct thread_identity *thread = thread_with_calls(writer, placed->sample->tid);
-        if (thread && placed->time >= writer->from && placed->time <= writer->last &&
-            (placed->frame || !needs_stack) && has_room(writer, TRACK_SAMPLES))
-            add_sample(writer, samples, placed, thread);
+        AUTO(buffer_free) struct buffer name = {0};
+        struct owner owner;
+        if (placed->time >= writer->from && placed->time <= writer->last && (placed->frame || !needs_stack) &&
+            find_owner(writer, placed->sample, &name, &owner) && has_room(writer, TRACK_SAMPLES))
+            add_sample(writer, samples, placed, owner);
+        writer->out.failed |= name.failed;
         if (!drain(writer))
             return false;
     }
