@@ -1,11 +1,11 @@
 /* The progress bar on standard error. It shows only on a terminal and only after half a second of work, and
  * it is erased before anything else is printed. */
+#include "base/monotonic.h"
 #include "cli/input.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { QUIET_MS = 500, REDRAW_MS = 100, WIDEST_BAR = 40, TEXT_WIDTH = 32 };
@@ -15,13 +15,6 @@ static struct {
     bool is_off, is_drawn;
     uint64_t began, next_draw; /* milliseconds */
 } bar;
-
-static uint64_t milliseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 static void draw(double share, uint64_t elapsed)
 {
@@ -48,7 +41,7 @@ static void report(void *context, uint64_t done, uint64_t total)
         bar.began = 0;
         return;
     }
-    uint64_t now = milliseconds();
+    uint64_t now = monotonic_ns() / 1000000;
     if (!bar.began) {
         bar.began = now;
         bar.next_draw = now + QUIET_MS;

@@ -1,5 +1,6 @@
 #include "emulate/emulate.h"
 
+#include "base/monotonic.h"
 #include "emulate/deadlock.h"
 #include "emulate/target.h"
 #include "emulate/thread.h"
@@ -203,7 +204,7 @@ static bool open_thread(struct emulation *emulation, struct tracked_thread *trac
         perf_record_name(emulation->setup.output.writer, &stream->origin,
                          path_file_name(emulation->request->command[0]), true);
     emulation->has_started = true;
-    tracked->save_time = recorder_now() + SAVE_PERIOD;
+    tracked->save_time = monotonic_ns() + SAVE_PERIOD;
     return emulated_stream_open(stream) || FAIL_MEMORY(emulation->error);
 }
 
@@ -279,7 +280,7 @@ static bool save_if_due(struct tracked_thread *tracked, uint64_t now, struct err
 
 static bool read_thread(struct emulation *emulation, struct tracked_thread *tracked, bool is_final)
 {
-    uint64_t now = recorder_now();
+    uint64_t now = monotonic_ns();
     if (!is_final && deadlock_is_found(&tracked->deadlock, tracked->thread.ring, now))
         tracked->was_stuck = kill(tracked->thread.stream.origin.pid, SIGKILL) == 0;
     return (tracked->thread.stream.encoder || open_thread(emulation, tracked)) &&

@@ -1,5 +1,6 @@
 #include "record/recorder.h"
 
+#include "base/monotonic.h"
 #include "base/number.h"
 #include "capture/framed.h"
 #include "capture/perf/aux.h"
@@ -39,13 +40,6 @@ struct recorder {
     bool has_unmarked_trace; /* there has been such a record since the last pause */
     struct record_result result;
 };
-
-uint64_t recorder_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
 
 static void recorder_free(struct recorder *recorder)
 {
@@ -303,7 +297,7 @@ static uint64_t time_reference(void)
 #if defined(__x86_64__) || defined(__i386__)
     return __builtin_ia32_rdtsc();
 #else
-    return recorder_now();
+    return monotonic_ns();
 #endif
 }
 
@@ -366,9 +360,9 @@ static void drain_ring(struct recorder *recorder, struct ring_buffer *ring)
     if (size && size == ring->aux_size - 1) /* the kernel always leaves one byte free */
         report_stall(recorder, ring);
     /* A trace unit that cannot start stalls at once, with no trace. Restarting it at once would spin. */
-    if (!ring->stall || (!size && recorder_now() < ring->retry_time))
+    if (!ring->stall || (!size && monotonic_ns() < ring->retry_time))
         return;
-    ring->retry_time = recorder_now() + LONGEST_WAIT;
+    ring->retry_time = monotonic_ns() + LONGEST_WAIT;
     if (recorder->is_tracing)
         restart_ring(recorder, ring);
     ring->stall = STALL_NONE;
@@ -386,7 +380,7 @@ static bool end_round(struct recorder *recorder, uint64_t old_size, struct error
 
 static void schedule_flush(struct recorder *recorder)
 {
-    uint64_t now = recorder_now();
+    uint64_t now = monotonic_ns();
     recorder->next_flush_time = now + MIN(recorder->flush_period, UINT64_MAX - now);
 }
 
@@ -414,14 +408,14 @@ static void stop_tracing(struct recorder *recorder)
 /* Windows keep to their period, and one that the recorder is too late for is left out. */
 static void plan_window(struct recorder *recorder)
 {
-    uint64_t now = recorder_now(), start = recorder->next_window ? MIN(recorder->next_window, now) : now;
+    uint64_t now = monotonic_ns(), start = recorder->next_window ? MIN(recorder->next_window, now) : now;
     recorder->next_window = now - (now - start) % recorder->every + recorder->every;
     recorder->next_edge = now + recorder->window;
 }
 
 static bool follow_duty_cycle(struct recorder *recorder, struct error *error)
 {
-    if (recorder_now() < recorder->next_edge)
+    if (monotonic_ns() < recorder->next_edge)
         return true;
     if (!recorder->is_tracing)
         return recorder_start(recorder, error);
@@ -435,7 +429,7 @@ static bool follow_trigger(struct recorder *recorder, struct error *error)
 {
     if (!trigger_finish_round(&recorder->trigger, &recorder->evlist, error))
         return false;
-    uint64_t now = recorder_now();
+    uint64_t now = monotonic_ns();
     if (recorder->trigger.hits != recorder->saved_hits && recorder->snapshot_time == UINT64_MAX)
         recorder->snapshot_time = now + MIN(recorder->trigger_delay, UINT64_MAX - 1 - now);
     if (now < recorder->snapshot_time)
@@ -450,7 +444,7 @@ bool recorder_drain(struct recorder *recorder, struct error *error)
     uint64_t old_size = perf_writer_size(recorder->writer);
     if (!follow_duty_cycle(recorder, error))
         return false;
-    if (recorder->is_tracing && recorder_now() >= recorder->next_flush_time)
+    if (recorder->is_tracing && monotonic_ns() >= recorder->next_flush_time)
         flush_sink(recorder);
     VEC_EACH (ring, &recorder->evlist.rings)
         drain_ring(recorder, ring);
@@ -517,7 +511,7 @@ bool recorder_wait(struct recorder *recorder, int descriptor, uint64_t nanosecon
     VEC_EACH (trace, &recorder->evlist.trace.descriptors)
         *polled++ = (struct pollfd){.fd = trace->has_hung_up ? -1 : trace->number, .events = POLLIN};
     *polled = (struct pollfd){.fd = descriptor, .events = POLLIN};
-    uint64_t now = recorder_now(), wait = MIN(nanoseconds, LONGEST_WAIT);
+    uint64_t now = monotonic_ns(), wait = MIN(nanoseconds, LONGEST_WAIT);
     uint64_t due = recorder_is_full(recorder) ? now : MIN(recorder->snapshot_time, recorder->next_edge);
     wait = MIN(wait, due - MIN(now, due));
     if (recorder->is_tracing)

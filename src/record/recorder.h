@@ -46,8 +46,5 @@ bool recorder_close(struct recorder *recorder, struct record_result *result, str
 /* Frees the recorder, removes its file, and restores the file that it replaced. */
 void recorder_abandon(struct recorder *recorder);
 
-/* The monotonic clock, in nanoseconds. */
-uint64_t recorder_now(void);
-
 /* Appends the report of `record --check` (check.c). Returns whether a program can be traced on hardware. */
 bool recorder_check(struct buffer *out);

@@ -1,5 +1,6 @@
 #include "record/session.h"
 
+#include "base/monotonic.h"
 #include "record/target.h"
 
 #include <sys/ptrace.h>
@@ -142,13 +143,13 @@ bool session_record(struct session *session, struct record_result *result, struc
 {
     struct recorder *recorder = session->recorder;
     struct error later;
-    uint64_t start = recorder_now(), passed = 0;
+    uint64_t start = monotonic_ns(), passed = 0;
     bool ok = true, has_threads = true;
     while (ok && passed < session->duration && !must_stop(session) && has_threads) {
         has_threads = recorder_wait(recorder, session->signals, session->duration - passed);
         bool wants_snapshot = take_signal(SIGUSR2) && session->options.is_snapshot;
         ok = (!wants_snapshot || recorder_snapshot(recorder, error)) && recorder_drain(recorder, error);
-        passed = recorder_now() - start;
+        passed = monotonic_ns() - start;
     }
     close(session->signals);
     ok = ok && save_ending(session, has_threads, error);

@@ -1,5 +1,6 @@
 #include "record/counting/count_session.h"
 
+#include "base/monotonic.h"
 #include "record/session.h"
 
 /* How often to look whether watched threads have ended, or a signal has to be relayed. */
@@ -36,7 +37,7 @@ bool count_session_start(struct count_session *session, struct error *error)
     sigprocmask(SIG_BLOCK, &watched, NULL);
     session->old_file_limit = allow_many_open_files();
     bool ok = start_counters(session, error);
-    session->start = recorder_now();
+    session->start = monotonic_ns();
     if (ok && (!child->pid || child_release(child, error)))
         return true;
     child_cancel(child);
@@ -94,10 +95,10 @@ bool count_session_read(struct count_session *session, struct error *error)
 {
     /* Readings are due at multiples of the interval, so that a late one does not delay the rest. */
     uint64_t due = session->interval ? round_up(session->passed + 1, session->interval) : UINT64_MAX;
-    uint64_t passed = recorder_now() - session->start;
+    uint64_t passed = monotonic_ns() - session->start;
     do {
         wait_for_change(session, MIN(due - MIN(passed, due), POLL_NANOSECONDS));
-        passed = recorder_now() - session->start;
+        passed = monotonic_ns() - session->start;
     } while (!session->is_over && passed < due);
     session->metrics->seconds = (double)(passed - session->passed) / 1e9;
     session->passed = passed;

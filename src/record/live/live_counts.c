@@ -1,5 +1,6 @@
 #include "record/live/live_counts.h"
 
+#include "base/monotonic.h"
 #include "base/number.h"
 #include "base/output_file.h"
 #include "base/workers.h"
@@ -79,7 +80,7 @@ static void drop_part(struct live_counts *counts, const struct perf_writer *writ
 static bool start_part(struct live_counts *counts, const struct perf_writer *writer, bool is_last,
                        struct error *error)
 {
-    uint64_t now = recorder_now();
+    uint64_t now = monotonic_ns();
     part_cutter_cut(&counts->cutter, writer, is_last, &counts->part);
     if (counts->part.failed)
         return FAIL_MEMORY(error);
@@ -108,7 +109,7 @@ static bool cut_if_due(void *state, const struct perf_writer *writer, bool is_la
     struct live_counts *counts = state;
     uint64_t size = counts->cutter.new_size;
     bool is_far_behind = size >= MOST_PARTS_BEHIND * counts->part_size;
-    if (!is_last && size < counts->part_size && recorder_now() < counts->next_save_time)
+    if (!is_last && size < counts->part_size && monotonic_ns() < counts->next_save_time)
         return true;
     if (!collect_thread(counts, is_last || (counts->cutter.is_emulated && size >= counts->part_size))) {
         if (is_far_behind)
@@ -132,7 +133,7 @@ static void take_trace(void *state, const struct perf_trace *trace)
 bool live_counts_open(struct live_counts *counts, bool is_emulated, struct error *error)
 {
     AUTO(output_file_close) struct output_file trial = {0};
-    uint64_t now = recorder_now();
+    uint64_t now = monotonic_ns();
     counts->tap = (struct perf_tap){counts, take_records, take_trace, cut_if_due};
     counts->cutter.is_emulated = is_emulated;
     counts->period = counts->period ? counts->period : DEFAULT_PERIOD;
