@@ -40,7 +40,6 @@ HAS_PLUGIN = "-plugin" in run("qemu-x86_64", "-h", status=None).stdout
 SOURCES = [()] * HAS_PLUGIN + [("--qemu-log",)] * (not IS_EMULATED)
 needs_plugin = unittest.skipUnless(HAS_PLUGIN, "this QEMU loads no plugins")
 runs_long = unittest.skipUnless(HAS_PLUGIN, "this QEMU loads no plugins, and its log would take minutes for so long a run")
-has_fast_timer = unittest.skipUnless(HAS_PLUGIN, "this QEMU loads no plugins, and with its log a signal outlasts the timer's period")
 
 
 def event_of(pmu, *terms):

@@ -49,3 +49,9 @@ class Signals(TestCase):
         (decoded,) = record(self.folder, program, options=["--qemu-log"]).decoded("--strict").values()
         jumps = [address for address in (int(word, 16) for word in decoded) if first <= address < end]
         self.assertEqual(jumps, list(range(first, end, 2)))
+
+    @not_emulated("there is no ptrace")
+    def test_a_timer_that_is_faster_than_the_log_does_not_starve_the_program(self):
+        recording = record(self.folder, build(self.folder, "x86_64", PROGRAMS / "fast_timer.c", "-static"),
+                           options=["--qemu-log"])
+        assert_same_flow(recording.decoded("--strict"), recording.truth)

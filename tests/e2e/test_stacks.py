@@ -1,7 +1,6 @@
 """Call stacks equal backtrace() in random programs. UNSPOOL_STACK_SEEDS=FIRST:END tries other seeds."""
 import os
 
-from emulation import has_fast_timer
 from harness import not_emulated
 from probes import ProbeTest
 from random_calls import EXCEPTIONS, FAR_JUMPS, FORKS, INJECTIONS, ORDINARY, PLAIN, SWITCHES, YIELDS, probe_program
@@ -51,12 +50,10 @@ class RandomPrograms(ProbeTest):
         self.check_half(PLAIN + EXCEPTIONS + SWITCHES, 50, "-DSWITCHES")
 
     @is_slow
-    @has_fast_timer
     def test_injected_calls(self):
         self.check_half(PLAIN + EXCEPTIONS + INJECTIONS, 0, "-DINJECTS")
 
     @is_slow
-    @has_fast_timer
     def test_injected_calls_that_switch_coroutines(self):
         self.check_half(PLAIN + EXCEPTIONS + INJECTIONS + YIELDS, 50, "-DINJECTS")
 

@@ -3,7 +3,7 @@ import json
 import resource
 import subprocess
 
-from emulation import GAP, PROGRAMS, assert_same_flow, build, has_fast_timer, record
+from emulation import GAP, PROGRAMS, assert_same_flow, build, record
 from harness import IS_EMULATED, IS_SANITIZED, UNSPOOL, TestCase, records, unspool
 
 ARCHITECTURES = "x86_64", "aarch64"
@@ -85,7 +85,6 @@ class Tasks(TestCase):
 
         self.assertLess(peak_kilobytes("--total") - peak_kilobytes(), 1000 * 8)
 
-    @has_fast_timer
     def test_heavy_preemption_is_followed_within_bounds(self):
         def cap_time():
             resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
@@ -98,12 +97,10 @@ class Tasks(TestCase):
         self.assertEqual({tuple(stack) for stack in steps}, {("left", "left_step"), ("right", "right_step")})
         self.assertLess(len(stacks), 1000)
 
-    @has_fast_timer
     def test_a_return_before_a_redirecting_handler_is_exact_with_an_alternate_stack(self):
         recording = record(self.folder, self.program(), "preempt", 15)
         assert_same_flow(recording.decoded(), recording.truth)
 
-    @has_fast_timer
     def test_a_return_before_a_redirecting_handler_is_right_or_a_gap_without(self):
         recording = record(self.folder, self.program(), "preempt-in-place", 15)
         (decoded,), (truth,) = recording.decoded().values(), recording.truth.values()

@@ -192,6 +192,7 @@ static void run_block(struct logged_thread *thread, const struct trace_line *lin
     struct source_thread *source = &thread->source;
     uint64_t found = find_block(thread, line);
     const struct shared_block *block = channel_block(source->process->channel, (uint32_t)found);
+    thread->respite.blocks_run++;
     /* A signal that is ignored changes nothing. */
     thread->has_signal &= thread->has_fault || thread->signal_address != line->address;
     if ((found & BIT(REPEATS)) && !thread->has_signal && block_is_repetition(source, block)) {

@@ -34,6 +34,14 @@ struct logged_process {
     size_t stop_count;
 };
 
+/* See fast_timers.c. */
+struct respite {
+    bool is_on;
+    uint64_t overdue_count, overdue_time; /* of the signals that led to it, or may lead to the next */
+    uint64_t blocks_run;                  /* since it began */
+    uint64_t blocked, own_mask; /* the signals that the reader has blocked, and those that QEMU had */
+};
+
 struct logged_thread {
     struct source_thread source;
     pid_t tid;
@@ -48,6 +56,8 @@ struct logged_thread {
     bool has_signal, has_fault;
     uint64_t signal_address;
     int last_signal;
+    uint64_t latest_call; /* the number of the last system call at which it stopped */
+    struct respite respite;
 };
 
 /* What the reader of one recording knows. */
@@ -57,6 +67,8 @@ struct log_reader {
     int descriptor;     /* the number that the other end has in QEMU */
     struct map threads; /* pointers, by id; 0 once a thread has ended */
     struct map early;   /* the new threads that stopped before their parent did */
+    VEC(pid_t) resting; /* the threads that have a respite */
+    int respite_timer;
 };
 
 static inline struct logged_thread *reader_thread(const struct log_reader *reader, pid_t tid)
@@ -106,3 +118,14 @@ void call_ends(const struct log_reader *reader, struct logged_thread *thread, in
 /* A thread has stopped for a signal. If it was waiting for room in the log, its write would now fail, and
  * QEMU would drop the text. So this takes the text from its memory, and makes the write succeed. */
 void call_complete_write(const struct log_reader *reader, struct logged_thread *thread);
+
+/* fast_timers.c */
+
+/* Looks at a signal for which a thread has stopped, and may block it for a moment. */
+void respite_consider_signal(struct log_reader *reader, struct logged_thread *thread, int signal);
+
+/* Unblocks such signals. This must be done before QEMU can read or change the thread's mask. */
+void respite_restore_mask(struct logged_thread *thread);
+
+/* Ends the respites that have lasted long enough. */
+void respites_check(struct log_reader *reader);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 static void *new_zeroed(size_t size)
@@ -157,6 +158,8 @@ static void stop_at_call(struct log_reader *reader, struct logged_thread *thread
     struct __ptrace_syscall_info info;
     if (ptrace(PTRACE_GET_SYSCALL_INFO, thread->tid, sizeof info, &info) <= 0)
         return;
+    if (info.op != PTRACE_SYSCALL_INFO_EXIT)
+        thread->latest_call = info.op == PTRACE_SYSCALL_INFO_SECCOMP ? info.seccomp.nr : info.entry.nr;
     if (info.op == PTRACE_SYSCALL_INFO_SECCOMP) {
         thread->call = info;
         call_begins(reader, thread);
@@ -169,8 +172,9 @@ static void stop_at_call(struct log_reader *reader, struct logged_thread *thread
     }
 }
 
-static void stop_at_signal(const struct log_reader *reader, struct logged_thread *thread, int signal)
+static void stop_at_signal(struct log_reader *reader, struct logged_thread *thread, int signal)
 {
+    respite_consider_signal(reader, thread, signal);
     call_complete_write(reader, thread);
     if (signal == SIGABRT)
         process_note_abort(thread->process);
@@ -180,6 +184,8 @@ static void handle_stop(struct log_reader *reader, struct logged_thread *thread,
 {
     enum { AT_SYSTEM_CALL = SIGTRAP | 0x80 };
     int signal = WSTOPSIG(status), event = status >> 16;
+    if (event)
+        respite_restore_mask(thread);
     if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) { /* by job control */
         ptrace(PTRACE_LISTEN, thread->tid, 0, 0);
         return;
@@ -225,9 +231,12 @@ static void handle_event(struct log_reader *reader, const siginfo_t *event)
  * intervals. */
 static void wait_for_more(const struct log_reader *reader, int signals, bool log_flows)
 {
-    struct pollfd sources[] = {{signals, .events = POLLIN}, {reader->socket, .events = POLLIN}};
+    struct pollfd sources[] = {{signals, .events = POLLIN},
+                               {reader->respite_timer, .events = POLLIN},
+                               {reader->socket, .events = POLLIN}};
     struct signalfd_siginfo ignored;
-    ppoll(sources, log_flows ? 1 : 2, log_flows ? &(struct timespec){.tv_nsec = 100000} : NULL, NULL);
+    ppoll(sources, COUNT_OF(sources) - log_flows, log_flows ? &(struct timespec){.tv_nsec = 100000} : NULL,
+          NULL);
     while (sources[0].revents && read(signals, &ignored, sizeof ignored) < 0 && errno == EINTR)
         continue;
 }
@@ -240,9 +249,11 @@ void tracer_run(struct log_reader *reader, pid_t first)
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &children, NULL);
     int signals = signalfd(-1, &children, SFD_NONBLOCK);
+    reader->respite_timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
     thread_new(reader, process_new(reader, first), first);
     for (siginfo_t event = {0}; waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
          event.si_pid = 0) {
+        respites_check(reader);
         if (event.si_pid)
             handle_event(reader, &event);
         else
