@@ -102,13 +102,18 @@ static bool find_tracepoint(const char *name, struct event_part *part)
 static bool looks_like_tracepoint(const char *name)
 {
     const char *rest = strchr(name, ':');
-    return rest && !strchr(name, '/') && rest[strspn(rest, ":ukhvpPGH")];
+    return rest && !strpbrk(name, "/=") && rest[1] != ':' && rest[strspn(rest, ":ukhvpPGH")];
+}
+
+static bool names_breakpoint(const char *event)
+{
+    return strncmp(event, "mem:", strlen("mem:")) == 0;
 }
 
 static bool encode(struct samplers *samplers, struct sampler *sampler, char *plain, struct error *error)
 {
     struct event_part part = {0};
-    bool is_breakpoint = strncmp(plain, "mem:", strlen("mem:")) == 0;
+    bool is_breakpoint = names_breakpoint(plain);
     if (is_breakpoint && !encode_breakpoint(plain + strlen("mem:"), &part, error))
         return false;
     if (is_breakpoint || find_tracepoint(plain, &part)) {
@@ -147,8 +152,10 @@ static bool take_event(struct samplers *samplers, char *spec, name_list *rest, s
     struct sampler *sampler = VEC_LAST(&samplers->all);
     if (!event_is_trace(spec) && !take_terms(sampler, &plain, error))
         return FAIL_WITHIN(error, "event '%s'", spec);
-    if (event_is_trace(spec) || !(sampler->period | sampler->frequency | sampler->aux_action |
-                                  sampler->aux_size | samplers->period | samplers->aux_size)) {
+    bool is_sampled = sampler->period || sampler->frequency || sampler->aux_action || sampler->aux_size ||
+                      samplers->period || samplers->aux_size || names_breakpoint(spec) ||
+                      find_tracepoint(buffer_text(&plain), &(struct event_part){0});
+    if (event_is_trace(spec) || !is_sampled) {
         samplers->all.count--;
         return VEC_PUSH(rest, spec);
     }
