@@ -363,6 +363,10 @@ static void end_segment(struct decoder *decoder)
         steps_add(&decoder->steps, STEP_LOSE, 0);
     decoder->next_segment = reader_next_start(&decoder->reader);
     decoder->phase = DECODER_BETWEEN_SEGMENTS;
+    /* The next segment begins in the host, and would not say so itself. */
+    if (decoder->context.space_choice &&
+        decoder->next_segment.segment < decoder->range.stream->segments.count)
+        steps_note(&decoder->steps, (struct note){.kind = NOTE_SPACE});
 }
 
 static bool parse(struct decoder *decoder)

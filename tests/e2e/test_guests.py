@@ -9,6 +9,7 @@ from harness import CORPUS, IS_EMULATED, TestCase, records, run, stats, unspool
 from invariance import assert_decodes_alike
 from packet_words import Etm4, Pt, Ptm
 from perf_data import RAW, PerfData, assemble, etm_unit, function, saved
+from perf_reader import TRUNCATED
 
 
 class Spaces(TestCase):
@@ -125,6 +126,16 @@ class IntelPT(Spaces):
                          ["kernel", "guest", "first", "first", "host", "kernel"])
         branches = unspool("decode", capture, "--show", "branches", "--fields", "addrsym").stdout
         self.assertNotIn(["kernel+0x0"], records(branches))
+
+    def test_the_host_is_marked_if_trace_is_lost_in_a_guest(self):
+        data = PerfData(tsc=False)
+        data.comm(7, "qemu")
+        data.mmap(7, self.images["kernel"], 0x400000, 0x10000)
+        for script, flags in (("psb mode64 cr3:0x2000:1 psbend pge:other end:done", TRUNCATED),
+                              ("psb mode64 cr3:0x1000 psbend pge:other end:done", 0)):
+            data.trace(Pt(self.at).encode(script.split()), tid=7, flags=flags)
+        self.assertEqual(self.flow(data.write(self.folder), *self.options("first,guest")),
+                         ["guest", "first", "gap", "host", "kernel"])
 
     def test_a_timeline_marks_the_guest(self):
         unspool("timeline", self.perf_data(), *self.options("first,guest"), "-o", self.folder / "guest.fxt")
