@@ -197,10 +197,10 @@ void manual_page_add(struct buffer *out, const struct command *command)
 {
     struct page page = {out, .is_roff = true};
     const char *hyphen = command ? "-" : "", *name = command ? command->name : "";
-    /* Newer versions of groff restore hyphenation and justification from these two, at each paragraph. */
-    buffer_add_text(out, ".nr HY 0\n.ds AD l\n");
-    buffer_printf(out, ".TH unspool%s%s 1 \"\" \"Unspool %s\" \"Unspool Manual\"\n.nh\n.ad l\n", hyphen, name,
+    buffer_printf(out, ".TH unspool%s%s 1 \"\" \"Unspool %s\" \"Unspool Manual\"\n", hyphen, name,
                   unspool_version());
+    /* No hyphenation, and no justification. Newer versions of groff take those from HY and AD. */
+    buffer_add_text(out, ".nh\n.ad l\n.nr HY 0\n.ds AD l\n");
     buffer_printf(out, ".SH NAME\nunspool%s%s \\- %s\n", hyphen, name, command ? command->summary : summary);
     buffer_printf(out, ".SH SYNOPSIS\nunspool %s [OPTION...] ", command ? name : "COMMAND");
     add_roff_line(out, "", command ? command->operands : "[ARGUMENT...]", "");

@@ -57,12 +57,14 @@ class Stepping(TestCase):
                          outline(self.live(architecture, level, TO_MAIN + commands)))
 
     def test_forwards_it_stops_where_the_live_program_does(self):
-        commands = [*["step"] * 24, "finish", "next", "next", "finish", "step", "stepi", "stepi", "next",
-                    f"advance {line_with('twice(fib')}", *["step"] * 3, "tbreak fibonacci", "continue", "finish", "next",
-                    "break on_signal", "continue", "next", "step", "finish"]
+        """How far the first session gets depends on the compiler, so the second starts afresh."""
+        sessions = [[*["step"] * 24, "finish", "next", "next", "finish", "step", "stepi", "stepi", "next"],
+                    [f"advance {line_with('twice(fib')}", *["step"] * 6, "tbreak fibonacci", "continue", "finish", "next",
+                     "break on_signal", "continue", "next", "step", "finish"]]
         for architecture, level in ("x86_64", "-O0"), ("x86_64", "-O2"), ("aarch64", "-O2"), ("thumb", "-O0"):
-            with self.subTest(architecture=architecture, level=level):
-                self.compare(architecture, level, commands)
+            for commands in sessions:
+                with self.subTest(architecture=architecture, level=level):
+                    self.compare(architecture, level, commands)
 
     def test_backwards_it_stops_where_the_record_of_gdb_does(self):
         """gdb can record a live x86 program one instruction at a time, though not the dynamic linker's."""
