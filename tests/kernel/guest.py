@@ -54,6 +54,7 @@ class Machine:
     """A kind of guest machine. Each subclass supplies the details of one architecture."""
 
     series = KERNEL_SERIES
+    changed_sysfs = []
 
     def __init__(self):
         self.tree = tree_of(self.architecture)
@@ -75,7 +76,7 @@ class Machine:
         run("make", "-C", headers, f"M={folder}", f"CROSS_COMPILE={self.triplet}-", "CONFIG_DEBUG_INFO_BTF_MODULES=",
             "modules", env={"PATH": os.environ["PATH"]})
         shutil.copy(folder / "standin.ko", self.files / "data")
-        for line in (HERE / f"{self.pmu}.sysfs").read_text().splitlines():
+        for line in (HERE / f"{self.pmu}.sysfs").read_text().splitlines() + self.changed_sysfs:
             names, content = line.split()
             for name in sorted({names.replace("*", cpu) for cpu in "01"}):
                 path = self.files / "data/pmu" / name

@@ -185,7 +185,7 @@ class CoreSight(Checks, guest.GuestTest):
         perf_script(folder / "perf.data", "-f", "--no-itrace")
 
 
-@unittest.skipUnless(os.environ.get("UNSPOOL_LARGE_ARM"), "set UNSPOOL_LARGE_ARM=1 to boot 72 CPUs")
+@unittest.skipIf(os.environ.get("UNSPOOL_SMALL_GUESTS"), "UNSPOOL_SMALL_GUESTS is set, and this guest has 72 CPUs")
 class LargeArmServer(Production, guest.GuestTest):
     """It has 72 CPUs, of which only a few are brought online, because each costs much to emulate."""
 

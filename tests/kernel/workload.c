@@ -1,8 +1,8 @@
 /* The program that is recorded in a guest. Its arguments are steps, which it takes in order.
  *
  * With `work` it sorts some words, and the emulator's trace of that is what `send` later hands to the
- * stand-in driver. Being static, the program is then mapped just where that trace says. Every byte that the
- * driver takes is added to the file `sent`. */
+ * stand-in driver, unless `trace` has named another file. Being static, the program is then mapped just where
+ * that trace says. Every byte that the driver takes is added to the file `sent`. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -25,6 +25,8 @@ struct bytes {
     uint8_t *at;
     size_t size;
 };
+
+static const char *trace_path = "/data/trace";
 
 static _Noreturn void fail(const char *what)
 {
@@ -75,14 +77,29 @@ static uint64_t undisturbed_time(void)
     }
 }
 
-/* The TSC packet after the first PSB gets the time. */
-static struct bytes fresh_trace(void)
+static void write_tsc_packet(uint8_t *at, uint64_t time)
+{
+    uint64_t packet = time << 8 | 0x19;
+    memcpy(at, &packet, sizeof packet);
+}
+
+/* The TSC packet after the first PSB gets the time at which the trace begins. If there is a placeholder for
+ * another, that gets the time of the end. */
+static struct bytes trace_between(uint64_t start, uint64_t end)
 {
     enum { PSB_SIZE = 16 };
-    struct bytes trace = load("/data/trace");
-    uint64_t packet = undisturbed_time() << 8 | 0x19;
-    memcpy(trace.at + PSB_SIZE, &packet, sizeof packet);
+    struct bytes trace = load(trace_path);
+    uint8_t *placeholder = memmem(trace.at, trace.size, "END TIME", sizeof end);
+    write_tsc_packet(trace.at + PSB_SIZE, start);
+    if (placeholder)
+        write_tsc_packet(placeholder, end);
     return trace;
+}
+
+static struct bytes fresh_trace(void)
+{
+    uint64_t start = undisturbed_time();
+    return trace_between(start, __builtin_ia32_rdtsc());
 }
 #else
 /* The context IDs become this thread's, and the packets go into frames with this CPU's trace ID, unless
@@ -90,7 +107,7 @@ static struct bytes fresh_trace(void)
 static struct bytes fresh_trace(void)
 {
     enum { FRAME = 16, PAYLOAD = 14 };
-    struct bytes packets = load("/data/trace");
+    struct bytes packets = load(trace_path);
     uint32_t tid = gettid();
     for (uint8_t *mark; (mark = memmem(packets.at, packets.size, "TID!", sizeof tid));)
         memcpy(mark, &tid, sizeof tid);
@@ -197,10 +214,29 @@ static void loop(long turns)
 #endif
 }
 
-__attribute__((noinline)) static void landmark(void)
+__attribute__((noinline, used)) static void landmark(void)
 {
     __asm__ volatile("nop");
 }
+
+#ifdef __x86_64__
+/* Two ways to the landmark, with no branches but the calls and returns, so that their trace is easy to write.
+ */
+__asm__(".macro way name; .type \\name, @function; \\name: call landmark; ret; "
+        ".size \\name, . - \\name; .endm; .text; way left; way right");
+void left(void), right(void);
+
+/* Really takes a way, so that the kernel can take a sample there, and sends a trace that has the true times.
+ */
+static void go_by(void (*way)(void))
+{
+    uint64_t start = __builtin_ia32_rdtsc();
+    way();
+    struct bytes trace = trace_between(start, __builtin_ia32_rdtsc());
+    hand_over(trace, 0);
+    free(trace.at);
+}
+#endif
 
 __attribute__((noinline)) static void nap(long milliseconds)
 {
@@ -237,6 +273,12 @@ static void *take_steps(void *steps)
         long number = value ? strtol(value, NULL, 0) : 0;
         if (strcmp(name, "work") == 0)
             work();
+        else if (strcmp(name, "trace") == 0 && value)
+            trace_path = value;
+#ifdef __x86_64__
+        else if (strcmp(name, "way") == 0 && value)
+            go_by(strcmp(value, "left") == 0 ? left : right);
+#endif
         else if (strcmp(name, "send") == 0)
             send_trace(number);
         else if (strcmp(name, "flood") == 0)

@@ -147,14 +147,22 @@ static ssize_t device_write(struct file *file, const char __user *from, size_t s
     return taken;
 }
 
+#ifdef CONFIG_ARM64
+#include <asm/virt.h>
+#define kernel_is_at_el2 is_kernel_in_hyp_mode
+#else
+#define kernel_is_at_el2() false
+#endif
+
 /* These two check what the real drivers do, for the hardware that the .sysfs files describe. Intel PT's
  * driver refuses an event when it is opened. CoreSight's finds out only when it starts the unit. */
 static bool pt_takes(u64 config)
 {
-    enum { PT = 1 << 0, CYC = 1 << 1, MTC = 1 << 9, TSC = 1 << 10, NORETCOMP = 1 << 11, BRANCH = 1 << 13 };
+    enum { PT = 1 << 0, CYC = 1 << 1, POWER_EVENTS = 1 << 4, MTC = 1 << 9, TSC = 1 << 10 };
+    enum { NORETCOMP = 1 << 11, BRANCH = 1 << 13 };
     enum { MTC_PERIODS = 0x249, CYCLE_THRESHOLDS = 0x3fff, PSB_PERIODS = 0x3f };
-    u64 known_bits =
-        PT | CYC | MTC | TSC | NORETCOMP | BRANCH | GENMASK(17, 14) | GENMASK(22, 19) | GENMASK(27, 24);
+    u64 known_bits = PT | CYC | POWER_EVENTS | MTC | TSC | NORETCOMP | BRANCH | GENMASK(17, 14) |
+                     GENMASK(22, 19) | GENMASK(27, 24);
     return !(config & ~known_bits) && ((config & PT) || !(config & BRANCH)) &&
            (!(config & MTC) || (MTC_PERIODS & BIT(config >> 14 & 15))) &&
            (CYCLE_THRESHOLDS & BIT(config >> 19 & 15)) && (PSB_PERIODS & BIT(config >> 24 & 15));
@@ -163,7 +171,7 @@ static bool pt_takes(u64 config)
 static bool etm_takes(u64 config)
 {
     enum { CONTEXT_ID_OF_EL2 = 1 << 15 };
-    return !(config & CONTEXT_ID_OF_EL2);
+    return kernel_is_at_el2() || !(config & CONTEXT_ID_OF_EL2);
 }
 
 static int event_init(struct perf_event *event)
