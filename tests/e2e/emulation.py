@@ -91,9 +91,8 @@ def perf_script(capture, *options):
 
 
 def flow_by_perf(capture):
-    """Returns the flow that perf decodes. Unlike ours, it does not mark gaps, so OpenCSD's complaints are left out."""
-    listing = perf_script(capture, "--itrace=i1i", "-F", "tid,ip").stdout
-    words = re.sub(r"DCD_\w+ : .*", "", listing).split()
+    """Returns the flow that perf decodes. Unlike ours, it does not mark gaps."""
+    words = perf_script(capture, "--itrace=i1i", "-F", "tid,ip").stdout.split()
     return by_thread(zip(words[::2], words[1::2]))
 
 

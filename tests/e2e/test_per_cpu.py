@@ -31,9 +31,9 @@ class Machine:
         cls.capture = cls.play("system-wide")
 
     @classmethod
-    def play(cls, name, *options):
+    def play(cls, name, *options, jobs=None):
         capture = cls.folder / f"{name}.data"
-        run(RUNNABLE / "timeshare", "-o", capture, "-C0", "-C2", "-C7", "-s700", *options, *cls.jobs)
+        run(RUNNABLE / "timeshare", "-o", capture, "-C0", "-C2", "-C7", "-s700", *options, *jobs or cls.jobs)
         return capture
 
     def listing(self, *options, capture=None, fields="tid,ip"):
@@ -86,6 +86,7 @@ class CoreSight(Machine, TestCase):
     architecture = "aarch64"
 
     def test_perf_agrees_where_no_code_is_replaced(self):
-        """perf 6.1 goes wrong in the processes that exec or unload a library."""
-        flow, tids = flow_by_perf(self.capture), (1000, 1001, 1002)
-        assert_same_flow({tid: flow[tid] for tid in tids}, {tid: self.truth[tid] for tid in tids}, "perf")
+        """perf goes wrong in the processes that exec or unload a library, and newer versions then lose the CPU's other
+        threads too."""
+        assert_same_flow(flow_by_perf(self.play("unchanging", jobs=self.jobs[:3])),
+                         {tid: self.truth[tid] for tid in (1000, 1001, 1002)}, "perf")
