@@ -29,11 +29,16 @@ static uint64_t held_size(const struct thread_buffers *buffers)
     return buffers->held.count ? buffers->end - buffers->held.items->offset : 0;
 }
 
+/* A reader makes one stream of all that has one thread id, and the kernel uses ids again. So a thread goes on
+ * at the offset where the last one with its id stopped. Otherwise trace would seem lost. */
 bool trace_output_add(struct trace_output *output, struct thread_buffers *buffers,
                       const struct perf_origin *origin, const struct buffer *bytes)
 {
-    struct held_buffer buffer = {*bytes, *origin, buffers->end};
-    buffers->end += bytes->size;
+    uint64_t *end = map_at(&output->ends, (uint32_t)origin->tid);
+    if (!end)
+        return false;
+    struct held_buffer buffer = {*bytes, *origin, *end};
+    buffers->end = *end += bytes->size;
     if (!output->snapshot_size) {
         write_buffer(output, buffers, &buffer);
         return true;
@@ -88,4 +93,5 @@ void trace_output_free(struct trace_output *output)
     VEC_EACH (buffers, &output->ended)
         thread_buffers_free(buffers);
     VEC_FREE(&output->ended);
+    map_free(&output->ends);
 }

@@ -5,6 +5,7 @@
  * next snapshot. */
 #pragma once
 
+#include "base/map.h"
 #include "base/vec.h"
 #include "capture/perf/writer.h"
 
@@ -25,6 +26,7 @@ struct trace_output {
     struct perf_writer *writer;
     uint64_t snapshot_size; /* of each thread's ring, or 0 if all trace is written */
     uint32_t ring_count;
+    struct map ends;                  /* the offset after the last buffer, by thread id */
     VEC(struct thread_buffers) ended; /* oldest first */
     uint64_t ended_size;
 };

@@ -173,6 +173,20 @@ static int by_start(const void *left, const void *right)
     return a->start_time != b->start_time ? COMPARE(a->start_time, b->start_time) : COMPARE(a->slot, b->slot);
 }
 
+/* A thread has ended if a later one has its id. The kernel could then no longer tell that it has. */
+static bool mark_replaced_threads(struct emulation *emulation)
+{
+    AUTO(map_free) struct map later_threads = {0};
+    for (size_t i = emulation->threads.count; i--;) {
+        struct tracked_thread *tracked = &emulation->threads.items[i];
+        uint64_t *count = map_at(&later_threads, (uint32_t)tracked->thread.stream.origin.tid);
+        if (!count)
+            return FAIL_MEMORY(emulation->error);
+        tracked->is_gone = (*count)++ > 0;
+    }
+    return true;
+}
+
 static bool find_new_threads(struct emulation *emulation)
 {
     size_t known = emulation->threads.count;
@@ -189,9 +203,10 @@ static bool find_new_threads(struct emulation *emulation)
             return FAIL_MEMORY(emulation->error);
         emulation->is_tracked[slot] = true;
     }
-    if (emulation->threads.count > known)
-        VEC_SORT(&emulation->threads, by_start);
-    return true;
+    if (emulation->threads.count == known)
+        return true;
+    VEC_SORT(&emulation->threads, by_start);
+    return mark_replaced_threads(emulation);
 }
 
 static bool open_thread(struct emulation *emulation, struct tracked_thread *tracked)
@@ -329,7 +344,7 @@ static bool read_threads(struct emulation *emulation, bool is_last_round)
     if (!find_new_threads(emulation))
         return false;
     VEC_EACH (tracked, &emulation->threads)
-        tracked->is_gone = has_gone(&tracked->thread, is_last_round);
+        tracked->is_gone |= has_gone(&tracked->thread, is_last_round);
     VEC_EACH (tracked, &emulation->threads)
         if (!read_thread(emulation, tracked, tracked->is_gone || is_last_round))
             return false;

@@ -204,6 +204,17 @@ class Limits(Case):
             self.emulate(*source, "true", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
             stats("--strict", self.capture)
 
+    @not_emulated("the emulated recorder would be the first process of a PID namespace")
+    def test_process_ids_that_are_used_again(self):
+        isolate, rewind = ("unshare", "--pid", "--fork", "--mount-proc"), "echo 999 >/proc/sys/kernel/ns_last_pid"
+        if run(*isolate, "sh", "-c", rewind, status=None).returncode:
+            self.skipTest("process ids cannot be chosen here")
+        script = f"for i in 1 2 3; do {rewind}; {self.execs()} show; done; true"
+        for source in SOURCES:
+            run(*isolate, UNSPOOL, "record", "--emulate", *source, "--only", "execs", "sh", "-c", script, cwd=self.home)
+            self.assertEqual([stream["name"] for stream in stats("--strict", self.capture)["streams"]], ["tid1000"])
+            self.assertEqual(calls_of("main", self.capture), 3)
+
     def test_a_capture_that_the_program_deletes_is_put_back(self):
         self.emulate("rm", "perf.data")
         self.assertIn("rm", programs(self.capture))
