@@ -120,15 +120,14 @@ static bool encode(struct samplers *samplers, struct sampler *sampler, char *pla
         sampler->encoding.has_modifiers = !is_breakpoint; /* a tracepoint is always in the kernel */
         return VEC_PUSH(&sampler->encoding.parts, part) || FAIL_MEMORY(error);
     }
-    if (looks_like_tracepoint(plain))
-        return FAIL(error,
-                    "the tracepoint %s is not in " TRACEPOINTS
-                    ", or that is not mounted or only root may read it",
-                    plain);
     if (!samplers->has_catalog && !event_catalog_open(&samplers->catalog, error))
         return false;
     samplers->has_catalog = true;
-    return event_encode(&samplers->catalog, plain, &sampler->encoding, error);
+    return event_encode(&samplers->catalog, plain, &sampler->encoding, error) ||
+           (looks_like_tracepoint(plain) && FAIL(error,
+                                                 "the tracepoint %s is not in " TRACEPOINTS
+                                                 ", or that is not mounted or only root may read it",
+                                                 plain));
 }
 
 static bool check_sampler(const struct sampler *sampler, struct error *error)
