@@ -61,7 +61,7 @@ static const struct option_spec specs[] = {
     {"trigger-delay", 0, OPTION_TEXT, AT(trigger_delay), "TIME",
      "go on tracing for this long before that snapshot"},
     {"max-snapshots", 0, OPTION_NUMBER, AT(record.max_snapshots), "N",
-     "stop recording after so many snapshots"},
+     "save no more than so many snapshots"},
     {"kcore", 0, OPTION_FLAG, AT(record.copies_kernel), NULL,
      "make the capture a folder, with the kernel's code"},
     {"flush-period", 0, OPTION_TEXT, AT(flush_period), "TIME",
@@ -113,7 +113,6 @@ static bool convert_arguments(const struct record_arguments *given, struct sessi
     struct record_options *options = &session->options;
     if (!options_parse_time("--duration", given->duration, &session->duration, error) ||
         !options_parse_time("--flush-period", given->flush_period, &options->flush_period, error) ||
-        !options_parse_time("--trigger-delay", given->trigger_delay, &options->trigger_delay, error) ||
         !options_parse_time("--window", given->window, &options->window, error) ||
         !options_parse_time("--every", given->every, &options->every, error))
         return false;
@@ -267,17 +266,10 @@ static const char *hardware_option(const struct record_arguments *given)
     const struct {
         bool is_given;
         const char *name;
-    } options[] = {{given->pids.count, "-p"},
-                   {given->tids.count, "-t"},
-                   {record->all_cpus, "-a"},
-                   {record->cpus, "-C"},
-                   {record->copies_kernel, "--kcore"},
-                   {given->duration, "--duration"},
-                   {given->window, "--window"},
-                   {given->sample_period, "-c"},
-                   {given->aux_sample, "--aux-sample"},
-                   {given->trigger_delay, "--trigger-delay"},
-                   {record->max_snapshots, "--max-snapshots"}};
+    } options[] = {
+        {given->pids.count, "-p"},   {given->tids.count, "-t"},          {record->all_cpus, "-a"},
+        {record->cpus, "-C"},        {record->copies_kernel, "--kcore"}, {given->duration, "--duration"},
+        {given->window, "--window"}, {given->sample_period, "-c"},       {given->aux_sample, "--aux-sample"}};
     for (size_t i = 0; i < COUNT_OF(options); i++)
         if (options[i].is_given)
             return options[i].name;
@@ -424,7 +416,8 @@ static int run(const struct invocation *call, struct error *error)
     if (!call->operands.count && !given->pids.count && !given->tids.count && !options.all_cpus &&
         !options.cpus)
         return FAIL_USAGE(error, "give the program to record, or one of -p, -t, -a and -C");
-    if (given->ring_sizes && !parse_ring_sizes(given->ring_sizes, &options, error))
+    if ((given->ring_sizes && !parse_ring_sizes(given->ring_sizes, &options, error)) ||
+        !options_parse_time("--trigger-delay", given->trigger_delay, &options.trigger_delay, error))
         return STATUS_USAGE;
     AUTO(buffer_free) struct buffer filter = {0};
     VEC_EACH (text, &given->filters)

@@ -129,6 +129,8 @@ static bool configure_selection(struct emulation *emulation)
         return false;
     setup->has_filter = request->filter;
     setup->trigger_threshold = files->trigger.threshold;
+    setup->trigger_delay = request->trigger_delay;
+    setup->snapshots_left = request->max_snapshots ? request->max_snapshots : UINT64_MAX;
     if (!request->is_snapshot)
         return true;
     setup->output.snapshot_size =
@@ -322,10 +324,12 @@ static bool take_snapshot_if_due(struct emulation *emulation, bool is_last_round
 {
     sigset_t request = snapshot_signal();
     uint64_t hits = emulation->setup.trigger_hits, old_hits = emulation->saved_hits;
-    bool is_requested = (is_last_round && !hits) || take_signal(&request);
+    bool is_requested =
+        ((is_last_round && !hits) || take_signal(&request)) && emulation->setup.snapshots_left;
     if (!is_requested && hits == old_hits)
         return true;
     emulation->result->snapshots += hits - old_hits + is_requested;
+    emulation->setup.snapshots_left -= is_requested;
     emulation->saved_hits = hits;
     trace_output_save_ended(&emulation->setup.output);
     VEC_EACH (tracked, &emulation->threads)

@@ -19,7 +19,9 @@ struct stream_setup {
     struct disturbances disturbances;
     bool has_filter;
     uint64_t trigger_threshold; /* or 0 */
-    uint64_t trigger_hits;
+    uint64_t trigger_delay;     /* from a hit to its snapshot */
+    uint64_t trigger_hits;      /* that have had their snapshots */
+    uint64_t snapshots_left;
     unsigned unplaced_signals; /* each of which has left a gap */
 };
 
@@ -29,11 +31,12 @@ struct emulated_stream {
     struct encoder *encoder;
     struct thread_buffers buffers;
     struct call_timer timer;
-    uint64_t instructions; /* that --filter does not exclude */
-    uint64_t previous;     /* the address of the last of them; emulated_stream_run may leave it behind */
-    uint64_t last_hit;     /* the number of its latest hit of the trigger, among those of all threads */
-    bool is_fine_grained;  /* the encoder, the filter or the disturbances need every instruction */
-    bool is_triggered;     /* a snapshot is due when the running block ends */
+    uint64_t instructions;  /* that --filter does not exclude */
+    uint64_t previous;      /* the address of the last of them; emulated_stream_run may leave it behind */
+    uint64_t last_hit;      /* the number of its latest hit of the trigger, among those of all threads */
+    uint64_t snapshot_time; /* at which a delayed snapshot is due, or 0 */
+    bool is_fine_grained;   /* the encoder, the filter or the disturbances need every instruction */
+    bool is_triggered;      /* the running block has hit the trigger */
 };
 
 /* The caller first sets `setup` and `origin`. Returns false if memory ran out. */

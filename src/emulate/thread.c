@@ -88,13 +88,21 @@ static bool write_pending(struct emulated_thread *thread, struct error *error)
     return true;
 }
 
-/* The other threads add their parts to the snapshot once they have been read as far. */
-static bool obey_trigger(struct emulated_stream *stream, struct isa_address next, struct error *error)
+/* Takes the thread's part of a snapshot, if one is due. A thread that is ending cannot wait for the delay.
+ * The other threads add their parts once they have been read as far. */
+static bool obey_trigger(struct emulated_stream *stream, struct isa_address next, bool is_ending,
+                         struct error *error)
 {
-    if (!stream->is_triggered)
-        return true;
+    struct stream_setup *setup = stream->setup;
+    uint64_t now = stream->origin.time;
+    if (stream->is_triggered && !stream->snapshot_time)
+        stream->snapshot_time = now + MIN(setup->trigger_delay, UINT64_MAX - now);
     stream->is_triggered = false;
-    stream->last_hit = ++stream->setup->trigger_hits;
+    if (!stream->snapshot_time || (now < stream->snapshot_time && !is_ending) || !setup->snapshots_left)
+        return true;
+    stream->snapshot_time = 0;
+    stream->last_hit = ++setup->trigger_hits;
+    setup->snapshots_left--;
     return emulated_stream_take_snapshot(stream, next) || FAIL_MEMORY(error);
 }
 
@@ -175,7 +183,7 @@ static void watch_for_trigger(struct emulated_stream *stream, const struct arriv
 static bool begin_block(struct emulated_thread *thread, const struct arrival *next, struct error *error)
 {
     struct emulated_stream *stream = &thread->stream;
-    if (!obey_trigger(stream, next->block->start, error) ||
+    if (!obey_trigger(stream, next->block->start, false, error) ||
         !catch_up(thread, next->block->start, thread->next_time,
                   next->message.flags & BLOCK_AFTER_CODE_CHANGE, error))
         return false;
@@ -298,7 +306,7 @@ static void follow_usual(struct emulated_thread *thread, struct ring_reader *rea
     thread->block = block;
 }
 
-static bool finish(struct emulated_thread *thread, unsigned started, struct error *error)
+static bool finish(struct emulated_thread *thread, unsigned started, bool is_ending, struct error *error)
 {
     if (thread->block && !thread->has_block_ended && started - 1 < thread->block->count) {
         struct encoder_step last = emulated_block_step(thread->block, started - 1);
@@ -306,7 +314,8 @@ static bool finish(struct emulated_thread *thread, unsigned started, struct erro
     }
     thread->has_block_ended = true;
     return (emulated_stream_write(&thread->stream) || FAIL_MEMORY(error)) &&
-           obey_trigger(&thread->stream, (struct isa_address){0}, error) && write_pending(thread, error);
+           obey_trigger(&thread->stream, (struct isa_address){0}, is_ending, error) &&
+           write_pending(thread, error);
 }
 
 /* The thread ends or makes an exec, and so do its calls. */
@@ -315,7 +324,7 @@ static bool end_program(struct emulated_thread *thread, unsigned started, struct
     struct emulated_stream *stream = &thread->stream;
     stream->is_triggered |=
         call_timer_finish(&stream->timer, stream->origin.time) > stream->setup->trigger_threshold;
-    bool ok = finish(thread, started, error);
+    bool ok = finish(thread, started, true, error);
     thread->block = NULL;
     return ok;
 }
@@ -391,7 +400,7 @@ bool emulated_thread_is_in_kernel(const struct emulated_thread *thread)
 /* The block can be ended before the next is known, because a system call is traced alike whatever follows. */
 bool emulated_thread_save(struct emulated_thread *thread, struct error *error)
 {
-    return finish(thread, thread->block->count, error);
+    return finish(thread, thread->block->count, false, error);
 }
 
 bool emulated_thread_take_snapshot(struct emulated_thread *thread, struct error *error)

@@ -34,14 +34,14 @@ struct record_options {
     const char *executable;       /* the file that a filter means if it names none */
     const char *trigger;          /* see trigger/trigger.h; it needs is_snapshot */
     bool is_snapshot;             /* save only what the ring buffers hold at each snapshot */
+    uint64_t trigger_delay;       /* from a hit to its snapshot, in nanoseconds */
+    uint64_t max_snapshots;       /* after which the recording is over */
     uint64_t data_size, aux_size; /* of each ring buffer's two areas, in bytes */
 
     /* The rest is for hardware only. */
     bool copies_kernel;              /* see kcore.h */
     const struct samplers *samplers; /* see samplers.h; they must outlive the recorder */
     uint64_t window, every;     /* a duty cycle: tracing is on for `window` nanoseconds in each `every` */
-    uint64_t trigger_delay;     /* from a hit to its snapshot, in nanoseconds */
-    uint64_t max_snapshots;     /* after which the recording is over */
     uint64_t flush_period;      /* see flush_sink in recorder.c; in nanoseconds, or UINT64_MAX for never */
     const char *build_id_cache; /* the folder that gets a copy of the vdso */
 };

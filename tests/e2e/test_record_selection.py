@@ -74,6 +74,23 @@ class Selection(TestCase):
                     returned = [int(address, 16) in self.extent_of("serve") for address in truth[end - 8:end + 1]]
                     self.assertEqual((returned[0], any(returned)), (False, True))
 
+    def test_a_snapshot_may_be_delayed_and_be_the_last(self):
+        for options, hits, delay in [(["--max-snapshots", "1"], 1, 0), (["--trigger-delay", "20us"], 2, 20000),
+                                     (["--trigger-delay", "20us", "--max-snapshots", "1"], 1, 20000)]:
+            with self.subTest(options):
+                ends, truth = parts_of(self.record(FEW_UNITS[0], "--trigger", "rare", "-m", ",4K", *options))
+                entry = symbols(self.program)["rare"]
+                calls = [at for at, address in enumerate(truth) if address == entry]
+                self.assertEqual(len(ends), hits)
+                for call, end in zip(calls, ends):
+                    self.assertIn(end - call - delay, range(10000 if delay else 10))
+
+    def test_a_delay_ends_with_the_thread(self):
+        recording = self.record(FEW_UNITS[0], "--trigger", "rare", "--trigger-delay", "1s", "-m", ",4K")
+        ends, truth = parts_of(recording)
+        self.assertEqual(ends, [len(truth)])
+        self.assertNotIn("never hit", recording.process.stderr)
+
     def compile(self, name, text, *flags):
         run("x86_64-linux-gnu-gcc", "-static", "-xc", "-", "-o", self.folder / name, *flags, input=text)
         return self.folder / name

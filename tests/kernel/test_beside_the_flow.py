@@ -176,4 +176,5 @@ class CoreSight(Beside, guest.GuestTest):
         found = stats(capture, "--binaries", self.machine.files, *images)
         self.assertEqual((found["instructions"], found["gaps"]), (3 * self.machine.instructions, 0))
         self.assertEqual(self.machines(capture, *images), ["guest", "host"])
-        self.assertAlmostEqual(len(self.perf_flow(capture)) / self.machine.instructions, 2, delta=0.02)
+        # perf 6.1 takes the virtual machine's code for the host's.
+        self.assertAlmostEqual(len(self.perf_flow(capture)) / self.machine.instructions, 3, delta=0.03)
