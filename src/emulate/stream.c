@@ -111,10 +111,8 @@ bool emulated_stream_write(struct emulated_stream *stream)
         frames_pack(&packer, stream->setup->unit.source.trace_id, encoder->out.bytes, encoder->out.size,
                     &frames);
         frames_finish(&packer, &frames);
-        /* With timestamps, perf stops once its decoder has consumed the last frame, before it has used that
-         * frame's packets. So an empty frame follows them. */
         if (frames.size)
-            buffer_add(&frames, (uint8_t[FRAME_SIZE]){FRAME_NULL_ID << 1 | 1}, FRAME_SIZE);
+            frames_add_padding(&frames);
     }
     if (encoder->out.failed || frames.failed)
         return false;

@@ -64,6 +64,7 @@ static void announce_trace(struct machine *machine, struct cpu *cpu)
         frames_pack(&packer, (uint8_t)legacy_trace_id(cpu->number), encoder->out.bytes, encoder->out.size,
                     &cpu->trace);
         frames_finish(&packer, &cpu->trace);
+        frames_add_padding(&cpu->trace);
     } else {
         buffer_add(&cpu->trace, encoder->out.bytes, encoder->out.size);
         buffer_add_zeros(&cpu->trace, -cpu->trace.size % 16);

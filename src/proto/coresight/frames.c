@@ -155,3 +155,8 @@ void frames_finish(struct frame_packer *packer, struct buffer *out)
         pack_byte(packer, 0, out);
     packer->id = FRAME_NULL_ID;
 }
+
+void frames_add_padding(struct buffer *out)
+{
+    buffer_add(out, (uint8_t[FRAME_SIZE]){FRAME_NULL_ID << 1 | 1}, FRAME_SIZE);
+}

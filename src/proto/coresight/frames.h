@@ -46,3 +46,7 @@ void frames_pack(struct frame_packer *packer, uint8_t id, const uint8_t *data, s
 
 /* Pads the last frame. */
 void frames_finish(struct frame_packer *packer, struct buffer *out);
+
+/* Adds an empty frame. With timestamps, perf stops once its decoder has consumed a buffer's last frame,
+ * before it has used that frame's packets. */
+void frames_add_padding(struct buffer *out);
