@@ -97,6 +97,7 @@ class Machine:
         shutil.copy(HERE / "init", self.files)
         command = [f"{self.triplet}-gcc", "-O2", "-D_GNU_SOURCE", HERE / "workload.c", "-o"]
         run(*command, self.workload, "-static")
+        run(f"{self.triplet}-objcopy", "--remove-section", ".note.gnu.build-id", self.workload, self.files / "opt/no-id")
         run(*command, self.folder / "dynamic")
         self.add_linked(self.folder / "dynamic", "opt/dynamic", root)
         self.add_library_users(*((BUILD, root) if is_native else (CROSS_BUILD, CROSS_BUILD / "debian/root")))

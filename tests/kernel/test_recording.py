@@ -125,6 +125,14 @@ class Recording(Checks):
     def test_a_program_that_starts_on_a_cpu_that_is_not_traced_is_known(self, folder):
         self.assert_decodes(folder / "perf.data", 2)
 
+    @after("unspool record --per-thread -- no-id cpu=0 send=1")
+    def test_a_change_to_a_binary_with_no_build_id_is_noticed(self, folder):
+        self.assert_decodes(folder / "perf.data", 1)
+        (folder / "opt").mkdir()
+        run(f"{self.machine.triplet}-objcopy", "--redefine-sym", "nap=doze", self.machine.files / "opt/no-id",
+            folder / "opt/no-id")
+        self.assertIn("has changed since", unspool("stats", folder / "perf.data", "--binaries", folder, status=None).stderr)
+
     def assert_recovers(self, folder):
         capture = PerfData(folder / "perf.data")
         self.assert_keeps_all(folder)
