@@ -307,6 +307,7 @@ static struct graph *enter_segment(struct decoder *decoder, struct stream_point 
         .wants_power = workspace->needs.power && !workspace->capture->is_emulated, /* which makes it up */
         .wants_restarts =
             workspace->needs.threads && workspace->capture->thread_events.pause_placing != PAUSES_BY_TIME,
+        .has_next_segment = point.segment + 1 < decoder->range.stream->segments.count,
         .wants_cycles = workspace->options->reports_cycles,
         .checkpoint_from = SIZE_MAX,
     };

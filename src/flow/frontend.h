@@ -39,6 +39,7 @@ struct parse_request {
     uint64_t quiet_from, quiet_until;
     unsigned space_parts; /* those by which the code is chosen (flow/space_id.h) */
     bool wants_messages, wants_interruptions, wants_power, wants_restarts;
+    bool has_next_segment;  /* the stream goes on after this one */
     bool is_unfinished;     /* the window ends only because no more has come yet; see `parse_messages` */
     bool wants_cycles;      /* only with SIMD_PORTABLE, since the vector parsers skip them */
     size_t checkpoint_from; /* stop at the first checkpoint at or after this index */

@@ -4,8 +4,9 @@ import json
 
 import fxt
 import packet_words
-from emulation import assemble_bare
+from emulation import assemble_bare, symbols
 from harness import TestCase, records, unspool
+from perf_data import RAW, PerfData, assemble, etm_unit, function
 
 
 class Rules(TestCase):
@@ -50,6 +51,21 @@ class Rules(TestCase):
                       Handler: ret
                       Restore: syscall""", "sync:Main tip:Kernel tip:Handler tip:Restore tip:Kernel tip:m end:e",
                    "Main 2", "Main;Kernel 1", "Main;Handler 1", "Main;Restore 1", "Main;Restore;Kernel 1")
+
+    def test_a_signal_may_end_just_where_a_buffer_of_coresight_trace_does(self):
+        """The handler has redirected the thread to `injected`, which returns to the place that was interrupted."""
+        program = assemble(self.folder, "aarch64",
+                           function("_start", "nop", "interrupted:", "nop", "done:", "nop") + function("handler", "ret") +
+                           function("restore", "svc 0", "restored:", "nop") + function("injected", "ret"), "-static")
+        words = packet_words.Etm4({name: int(address, 16) for name, address in symbols(program).items()})
+        data = PerfData([etm_unit(0, ete=True)])
+        data.comm(7, "app")
+        data.mmap(7, program, 0x400000, 0x10000)
+        for script in ("sync:_start exception:14:interrupted on to:handler E to:restore exception:2:restored",
+                       "async_ info on el0 to:injected E to:interrupted exception:14:done"):
+            data.trace(words.encode(script.split()), 7, -1, RAW)
+        self.assertEqual(sorted(unspool("report", "--format", "folded", data.write(self.folder)).stdout.splitlines()),
+                         ["_start 2", "_start;handler 1", "_start;injected 1", "_start;restore 1"])
 
     def test_a_trace_of_only_the_kernel_starts_afresh_at_each_entry(self):
         self.check("""Kernel: call F; sysretq

@@ -59,7 +59,7 @@ class Go(TestCase):
 
     def test_a_stripped_program_has_the_lines_that_go_itself_reads(self):
         """DWARF is no reference here, because Go gives the padding before a jump one line there and another in its own table."""
-        runs = collections.Counter(itertools.chain(*self.recording.truth.values()))
+        runs = collections.Counter(itertools.chain(*self.recording.decoded("--binaries", self.whole).values()))
         said = go("tool", "addr2line", self.whole / "inlined", input="\n".join(runs) + "\n")
         theirs, ours = collections.Counter(), collections.Counter()
         for count, place in zip(runs.values(), said.stdout.splitlines()[1::2], strict=True):

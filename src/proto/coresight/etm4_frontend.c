@@ -597,6 +597,10 @@ static bool parse(void *state_bytes, const struct parse_request *request, struct
         if (is_at_checkpoint && window_can_stop(window, request, async))
             return true;
     }
+    /* Only the next Trace On tells that a handler is not traced. If that is in the next segment, what
+     * comes there must not be taken for the handler. */
+    if (window->at >= window->size && request->has_next_segment && state->flow.after_exception)
+        steps_add(steps, STEP_STOP, 0);
     return false;
 }
 
