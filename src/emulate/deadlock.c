@@ -10,9 +10,8 @@ enum { LOOK_PERIOD = 500000000, SIGHTINGS_NEEDED = 6 };
 static uint64_t futex_of(pid_t tid)
 {
     AUTO_FREE char *call = process_read_file(tid, "syscall");
-    AUTO_FREE char *status = process_read_file(tid, "status");
     char *arguments;
-    return call && strtol(call, &arguments, 10) == SYS_futex && status && strstr(status, "\nState:\tS")
+    return call && strtol(call, &arguments, 10) == SYS_futex && thread_is_asleep(tid)
                ? strtoull(arguments, NULL, 16)
                : 0;
 }

@@ -1,6 +1,7 @@
 #include "emulate/thread.h"
 
 #include "emulate/fate.h"
+#include "record/target.h"
 
 /* If other threads ran this many instructions since this one last did, it counts as having been switched
  * out. */
@@ -389,11 +390,13 @@ bool emulated_thread_read(struct emulated_thread *thread, bool is_final, struct 
     return true;
 }
 
+/* QEMU's log names a block before it runs, and may then take that back. A thread that sleeps is past that. */
 bool emulated_thread_is_in_kernel(const struct emulated_thread *thread)
 {
     const struct emulated_block *block = thread->block;
+    bool reads_log = !thread->blocks->channel->launch.plugin_interface;
     return block && !thread->has_block_ended && block->last.insn.kind == INSN_SYSTEM_CALL &&
-           !thread->stream.encoder->has_overflowed &&
+           !thread->stream.encoder->has_overflowed && (!reads_log || thread_is_asleep(thread->ring->tid)) &&
            thread->ring->position.both == ((uint64_t)thread->tail << 32 | block->count);
 }
 

@@ -34,6 +34,12 @@ bool process_is_running(pid_t pid)
     return text && !strstr(text, "\nState:\tZ") && !strstr(text, "\nState:\tX");
 }
 
+bool thread_is_asleep(pid_t tid)
+{
+    AUTO_FREE char *text = process_read_file(tid, "status");
+    return text && strstr(text, "\nState:\tS");
+}
+
 bool process_read_maps(pid_t pid, struct process_maps *maps, struct error *error)
 {
     *maps = (struct process_maps){.text = process_read_file(pid, "maps")};

@@ -37,6 +37,7 @@ pid_t process_status_number(pid_t tid, const char *label);
 
 /* A zombie still has its folder in /proc, but does not count as running. */
 bool process_is_running(pid_t pid);
+bool thread_is_asleep(pid_t tid);
 
 struct process_maps {
     char *text;
