@@ -1,5 +1,7 @@
 """Call stacks are followed only as far back as they need, and come out as they do from the whole trace."""
+import itertools
 import json
+import math
 import re
 import shlex
 
@@ -122,9 +124,10 @@ class Shortcuts(TestCase):
         self.assert_skips(capture, "last", "-n", "0")
 
     def overflowing(self, periods):
-        """The last quarter of each period is lost."""
+        """The last quarter of each period is lost. It is prime, so that the trace resumes at varied places in the loop."""
         instructions = json.loads(unspool("stats", "--json", self.capture("stays")).stdout)["instructions"]
-        return self.capture("stays", "--overflow-period", str(int(instructions / periods)))
+        period = next(n for n in itertools.count(int(instructions / periods)) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+        return self.capture("stays", "--overflow-period", str(period))
 
     def test_nor_before_an_overflow(self):
         capture = self.overflowing(20.3)
