@@ -180,16 +180,28 @@ static void drop_first(void *items, size_t *count, size_t dropped, size_t item_s
         memmove(items, (char *)items + dropped * item_size, *count * item_size);
 }
 
-bool events_deliver(struct thread_stack *thread, size_t multiple)
+/* Observers look ahead from a switch of tasks to the frames that it enters, so a batch must not part them.
+ * Returns `end`, or the switch just before it if that is after `start`. */
+static size_t end_of_portion(const struct stack_event *events, size_t start, size_t end)
+{
+    for (size_t i = end; --i > start && events[i].instructions == events[end].instructions;)
+        if (events[i].kind == STACK_TASK)
+            return i;
+    return end;
+}
+
+bool events_deliver(struct thread_stack *thread, size_t portion)
 {
     const struct stack_observer *observer = thread->pass->observer;
     if (thread->failed || pool_of(thread)->failed || thread->pass->ruling.first_pass->failed)
         return FAIL_MEMORY(thread->pass->error);
     size_t ready = MIN(thread->timed_count, thread->first_undecided);
-    if (ready < multiple)
+    size_t count = portion == 1 ? ready : 0;
+    while (count + portion < ready)
+        count = end_of_portion(thread->events.items, count, count + portion);
+    if (!count)
         return true;
-    const struct stack_batch batch = {&thread->identity, thread->events.items, ready - ready % multiple,
-                                      thread->marks.items};
+    const struct stack_batch batch = {&thread->identity, thread->events.items, count, thread->marks.items};
     if (observer && !observer->take(observer->state, &batch, thread->pass->error))
         return false;
     size_t mark_count = 0;

@@ -37,7 +37,7 @@ void events_take_interval(struct thread_stack *thread, const struct time_interva
 /* Where no time is wanted, or the thread has ended, an instruction takes a nanosecond. */
 void events_time_by_instructions(struct thread_stack *thread);
 
-/* Hands the observer the events that are ready, up to a multiple of so many. What a thread holds back when
- * another has its turn then does not depend on where its batches ended. It also reports any failure so far.
- */
-bool events_deliver(struct thread_stack *thread, size_t multiple);
+/* Hands the observer the events that are ready, in whole portions of about so many, or all of them if that is
+ * 1. What a thread holds back when another has its turn then does not depend on where its batches ended. It
+ * also reports any failure so far. */
+bool events_deliver(struct thread_stack *thread, size_t portion);

@@ -193,6 +193,11 @@ class X86(Inlined, TestCase):
         self.assertEqual((function["calls"], function["durations"]["timed"]), (100, 99))
         self.assertEqual(function["durations"]["shortest"]["instructions"], function["durations"]["longest"]["instructions"])
 
+    def test_a_call_goes_on_wherever_its_switches_fall_among_the_batches_of_events(self):
+        capture = record(self.folder, self.program, "fibres", event=self.event).capture
+        function, = self.report("--function", "yield", capture=capture)["functions"]
+        self.assertEqual((function["calls"], function["durations"]["timed"]), (200, 199))
+
     def test_inlined_slices_take_only_the_room_that_real_ones_leave(self):
         real = [(item.name, item.start, item.end) for item in self.slices("--dso", self.program, "--no-inline")]
         self.assertEqual({item.note for item in self.slices() if item.name.startswith("mix")}, {None})
